@@ -1,0 +1,3 @@
+from f2llm_pipeline.cli import main
+
+main()

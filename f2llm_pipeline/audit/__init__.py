@@ -1,0 +1,1 @@
+"""Reports on data that change nothing: `inspect` and `check`."""

@@ -1,0 +1,29 @@
+"""The `f2llm-tevatron` command. Heavy imports wait until the arguments are parsed."""
+
+import sys
+from collections.abc import Sequence
+
+from f2llm_pipeline.cli.arguments import make_parser
+from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
+
+
+def run(argv: Sequence[str]) -> int:
+    """Exit status: 0, 1 for bad input or findings, 2 for bad usage, 130 for Ctrl-C."""
+    arguments = vars(make_parser().parse_args(argv))
+    try:
+        from f2llm_pipeline.cli import commands
+        from f2llm_pipeline.executors import keep_pandas_out
+
+        keep_pandas_out()
+        with explaining_os_errors():
+            return int(getattr(commands, f"run_{arguments.pop('command')}")(**arguments))
+    except F2LLMError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        return 130
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Where rows go: files, dataset folders and the Hub."""

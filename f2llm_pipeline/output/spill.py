@@ -1,0 +1,108 @@
+"""Sorting more rows than fit in memory: sorted runs on disk, read back by ranges of keys."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from f2llm_pipeline.arrays import Array, cut_by_weight, row_bytes
+from f2llm_pipeline.output.parts import Part, PartWriter
+from f2llm_pipeline.sources.contents import BATCH_BYTES
+
+KEY = "_key"
+_RUN_BYTES = 32 << 20
+_BUCKET_BYTES = 128 << 20
+# Shard counts are powers of two from here up, so that they divide among ranks and workers.
+_FEWEST_SHUFFLED_SHARDS = 8
+
+
+class SpillWriter(PartWriter):
+    """Takes tables with a `KEY` column."""
+
+    def __init__(self, folder: Path, stream: str) -> None:
+        super().__init__(folder, stream)
+        self._path = self.new_part()
+        self._writer: pa.ipc.RecordBatchFileWriter | None = None
+        self._held: list[pa.Table] = []
+        self._held_bytes = 0
+
+    def write(self, table: pa.Table) -> None:
+        size = int(row_bytes(table).sum())
+        self.parts[0].rows += len(table)
+        self.parts[0].data_bytes += size
+        self._held.append(table)
+        self._held_bytes += size
+        if self._held_bytes >= _RUN_BYTES:
+            self._write_run()
+
+    def _write_run(self) -> None:
+        run = pa.concat_tables(self._held).combine_chunks()
+        self._held, self._held_bytes = [], 0
+        self._writer = self._writer or pa.ipc.new_file(str(self._path), run.schema)
+        self._writer.write_table(run.take(np.argsort(run[KEY].to_numpy(), kind="stable")))
+
+    def close(self) -> None:
+        if self._held:
+            self._write_run()
+        if self._writer:
+            self._writer.close()
+        self.parts[0].bytes = self._path.stat().st_size
+
+
+def _runs(paths: Sequence[Path]) -> Iterator[tuple[Array, pa.RecordBatch]]:
+    for path in paths:
+        with pa.memory_map(str(path)) as mapped:
+            reader = pa.ipc.open_file(mapped)
+            for run in map(reader.get_batch, range(reader.num_record_batches)):
+                yield run[KEY].to_numpy(), run
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """The spilled rows with `low <= key < high`."""
+
+    paths: tuple[Path, ...]
+    low: int
+    high: int | None
+    rows: int  # roughly
+    bytes: int
+
+    @property
+    def key(self) -> str:
+        return str(self.low)
+
+    def read(self) -> Iterator[pa.Table]:
+        """The rows in key order, without their keys. Equal keys come in the same table."""
+        slices = []
+        for keys, run in _runs(self.paths):
+            start = np.searchsorted(keys, np.uint64(self.low))
+            stop = len(keys) if self.high is None else np.searchsorted(keys, np.uint64(self.high))
+            slices.append(run[start:stop])
+        table = pa.Table.from_batches(slices).combine_chunks()
+        order = np.argsort(table[KEY].to_numpy(), kind="stable")
+        keys = table[KEY].to_numpy()[order]
+        table = table.drop_columns(KEY)
+        starts = [run.start for run in cut_by_weight(row_bytes(table)[order], BATCH_BYTES // 2)]
+        for first, last in pairwise([*np.unique(np.searchsorted(keys, keys[starts])), len(keys)]):
+            yield table.take(order[first:last])
+
+
+def buckets(folder: Path, parts: Sequence[Part], equal_rows: bool) -> list[Bucket]:
+    """Cut the spilled rows into buckets of equal rows, or more cheaply into equal key ranges."""
+    paths = tuple(folder / part.file for part in parts)
+    rows, size = sum(part.rows for part in parts), sum(part.data_bytes for part in parts)
+    count = 1 << (size // _BUCKET_BYTES).bit_length()
+    if equal_rows:
+        count = min(max(count, _FEWEST_SHUFFLED_SHARDS), 1 << rows.bit_length() - 1)
+        keys = np.concatenate([keys for keys, _ in _runs(paths)])
+        keys.sort()
+        lows = keys[np.arange(count) * rows // count].tolist()
+    else:
+        lows = [number * 2**64 // count for number in range(count)]
+    return [
+        Bucket(paths, low, high, rows // count, size // count)
+        for low, high in zip(lows, [*lows[1:], None], strict=True)
+    ]

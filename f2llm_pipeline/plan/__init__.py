@@ -1,0 +1,1 @@
+"""Which rows: facts about each row, filters and the reservoir."""

@@ -1,0 +1,82 @@
+"""Length bins, their quotas, and drawing the sample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from f2llm_pipeline.arrays import Array
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.plan.facts import TokenCounts
+from f2llm_pipeline.plan.ledger import Block, Ledger
+from f2llm_pipeline.plan.reservoir import Reservoir
+from f2llm_pipeline.recipe import Recipe
+from f2llm_pipeline.summary import Fate
+
+
+def bin_labels(edges: Sequence[int]) -> list[str]:
+    if not edges:
+        return ["any length"]
+    middle = [f"{low}-{high - 1}" for low, high in pairwise(edges)]
+    return [f"<{edges[0]}", *middle, f">={edges[-1]}"]
+
+
+def bin_of(lengths: Array, edges: Sequence[int]) -> Array:
+    # No edge is above max_length, so the cap on a count never changes its bin.
+    return np.searchsorted(edges, lengths, side="right")
+
+
+@dataclass(frozen=True)
+class Supply:
+    recipe: Recipe
+    quotas: list[int]
+    rows: list[int]
+
+    @property
+    def largest_size(self) -> int:
+        shares = zip(self.rows, self.recipe.shares, strict=True)
+        return min(math.floor(rows / share) for rows, share in shares if share)
+
+    @property
+    def suffices(self) -> bool:
+        return all(rows >= quota for rows, quota in zip(self.rows, self.quotas, strict=True))
+
+    def shortfall(self) -> F2LLMError:
+        unit = " tokens" if self.recipe.length_edges else ""
+        bins = zip(bin_labels(self.recipe.length_edges), self.rows, self.quotas, strict=True)
+        supply = "; ".join(
+            f"{label}{unit}: {rows:,} for a quota of {quota:,}" for label, rows, quota in bins
+        )
+        remedy = (
+            f"Give size={self.largest_size} or less."
+            if self.largest_size
+            else "Change length_edges or length_weights."
+        )
+        return F2LLMError(
+            f"Too few eligible rows for size={self.recipe.size} ({supply}). "
+            f"The largest size that fits is {self.largest_size}. {remedy}"
+        )
+
+
+def draw(ledger: Ledger, size: int) -> Supply:
+    """Keep each bin's quota of smallest keys. If a bin falls short, leave the ledger as it is."""
+    recipe = ledger.job.recipe
+    reservoirs = [Reservoir(math.ceil(size * share)) for share in recipe.shares]
+    for block in ledger.blocks():
+        keys, bins = block.keys("sample"), _bins(block)
+        for number, reservoir in enumerate(reservoirs):
+            reservoir.offer(keys[bins == number], block.places[bins == number])
+    supply = Supply(recipe, [r.quota for r in reservoirs], [r.offered for r in reservoirs])
+    if supply.suffices:
+        ledger.fates[ledger.fates == Fate.TRAIN] = Fate.NOT_SAMPLED
+        for reservoir in reservoirs:
+            ledger.fates[reservoir.chosen()] = Fate.TRAIN
+    return supply
+
+
+def _bins(block: Block) -> Array:
+    if block.job.tokenizer is None:
+        return np.zeros(len(block.rows), np.uint8)
+    return bin_of(block.fact(TokenCounts(block.job.tokenizer)), block.job.recipe.length_edges)

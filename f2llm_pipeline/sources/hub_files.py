@@ -1,0 +1,110 @@
+"""A source's files on the Hub, all at one commit."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import constants, utils
+from tqdm.auto import tqdm
+
+from f2llm_pipeline import hub
+from f2llm_pipeline.cache import Cache, write_json
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.sources.files import SourceFile, data_paths
+
+Token = str | bool | None
+logger = logging.getLogger("f2llm_tevatron")
+
+
+@dataclass(frozen=True)
+class HubFile(SourceFile):
+    repo: str
+    commit: str
+    blob: str
+    token: Token = field(repr=False, compare=False)
+
+    @property
+    def version(self) -> dict[str, str | int]:
+        return {"path": self.path, "size": self.size, "blob": self.blob}
+
+    @property
+    def fingerprint(self) -> object:
+        return [self.repo, self.version]
+
+    @property
+    def _address(self) -> dict[str, Any]:
+        return {
+            "repo_id": self.repo,
+            "filename": self.path,
+            "revision": self.commit,
+            "repo_type": "dataset",
+        }
+
+    def local_path(self) -> str | None:
+        path = huggingface_hub.try_to_load_from_cache(**self._address)
+        return path if isinstance(path, str) and os.path.getsize(path) == self.size else None
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        headers = {
+            **utils.build_hf_headers(token=self.token),
+            "Range": f"bytes={start}-{stop - 1}",
+            "Accept-Encoding": "identity",
+        }
+        with hub.explained(self.repo):
+            response = utils.http_backoff(
+                "GET",
+                huggingface_hub.hf_hub_url(**self._address),
+                headers=headers,
+                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+            )
+            utils.hf_raise_for_status(response)
+        if len(response.content) != stop - start:
+            raise F2LLMError(
+                f"The server ignored a range request for {self.path}. Build without streaming "
+                "after `hf download`, or check the proxy and HF_ENDPOINT."
+            )
+        return response.content
+
+    def download(self, force: bool) -> None:
+        options = {**self._address, "token": self.token, "force_download": force}
+        hub.call(self.repo, partial(huggingface_hub.hf_hub_download, **options))
+
+
+def list_hub(
+    repo: str, revision: str | None, token: Token, cache: Cache
+) -> tuple[str, list[SourceFile]]:
+    """The commit that `revision` names now, and its data files."""
+    api = huggingface_hub.HfApi(token=token)
+    last_commit = cache.path("commits", constants.ENDPOINT, repo, revision or "main")
+    try:
+        commit = str(hub.call(repo, lambda: api.dataset_info(repo, revision=revision).sha))
+        write_json(last_commit, commit)
+    except hub.UnreachableError:
+        if not (commit := cache.get(last_commit) or revision or ""):
+            raise
+        logger.warning("The Hub cannot be reached; using %s as cached at %s.", repo, commit)
+
+    listing = cache.path("listings", constants.ENDPOINT, repo, commit)
+    if (entries := cache.get(listing)) is None:
+        files = hub.list_files(api, repo, commit)
+        entries = {path: [file.size, file.blob_id] for path, file in files.items()}
+        write_json(listing, entries)
+    return commit, [
+        HubFile(path, entries[path][0], repo, commit, entries[path][1], token)
+        for path in data_paths(entries)
+    ]
+
+
+def download(files: Sequence[HubFile], force: bool, show_progress: bool) -> None:
+    if not files:
+        return
+    total = sum(file.size for file in files)
+    label = f"Downloading {len(files)} files, {tqdm.format_sizeof(total, 'B')}"
+    with tqdm(desc=label, total=total, unit="B", unit_scale=True, disable=not show_progress) as bar:
+        for file in files:
+            file.download(force)
+            bar.update(file.size)

@@ -1,0 +1,42 @@
+"""FlagEmbedding rows: `query`, `pos`, `neg`, and perhaps scores and a `prompt`."""
+
+import pyarrow as pa
+
+from f2llm_pipeline.arrays import Array, list_lengths
+from f2llm_pipeline.candidates import Candidates, Passages
+from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
+from f2llm_pipeline.sources.layouts.base import Layout, index_matrix, score_matrix
+
+_SIDES = ("pos", "neg")
+
+
+class FlagEmbedding(Layout):
+    title = "FlagEmbedding"
+    telltales = _SIDES
+
+    @property
+    def is_scored(self) -> bool:
+        return all(self.table.holds(f"{side}_scores") for side in _SIDES)
+
+    def kinds(self, most_negatives: int | None) -> Kinds:
+        kinds = {self.table.column("query"): Kind.TEXT}
+        kinds |= {self.table.column(side): Kind.TEXTS for side in _SIDES}
+        kinds |= {f"{side}_scores": Kind.SCORES for side in _SIDES if self.is_scored}
+        return kinds | ({"prompt": Kind.TEXT} if self.table.holds("prompt") else {})
+
+    def candidates(self, rows: Array, columns: Columns) -> Candidates:
+        positives, negatives = (list_lengths(columns[side]) for side in _SIDES)
+        above, below = (
+            score_matrix(self.table, rows, columns[name], lengths, name) if self.is_scored else None
+            for name, lengths in (("pos_scores", positives), ("neg_scores", negatives))
+        )
+        return Candidates(
+            rows,
+            columns["query"],
+            Passages.of(pa.concat_arrays([columns[side].flatten() for side in _SIDES]), self.strip),
+            positives=index_matrix(positives),
+            negatives=index_matrix(negatives, positives.sum()),
+            positive_scores=above,
+            negative_scores=below,
+            labels={"prompt": columns["prompt"].fill_null("")} if "prompt" in columns else {},
+        )

@@ -1,0 +1,162 @@
+"""A table of texts by id, as a memory-mapped Arrow copy that all workers share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+
+from f2llm_pipeline.arrays import TEXT, Array, text_offsets
+from f2llm_pipeline.cache import Cache, read_json, replacing, write_json
+from f2llm_pipeline.candidates import Passages
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.hashing import id_hash, md5_hex
+from f2llm_pipeline.sources.columns import Columns, Kind
+from f2llm_pipeline.sources.layouts.base import Joined, in_evaluation_split, require_ids
+from f2llm_pipeline.sources.tables import Table
+
+_ID_BATCH = 1 << 16
+_TEXT_COLUMNS = ("id", "text", "docid", "title")
+
+
+@dataclass(frozen=True)
+class OpenLookup:
+    passages: Passages
+    in_evaluation_split: Array
+    salt: int
+    hashes: Array  # of the ids, sorted
+    order: Array  # the row of each hash
+
+    def find(self, ids: pa.Array) -> Array:
+        """The row of each id, or -1."""
+        hashes = id_hash(ids, self.salt)
+        rising = np.argsort(hashes)  # searching in order stays in the processor's cache
+        places = np.empty(len(ids), np.int64)
+        places[rising] = np.searchsorted(self.hashes, hashes[rising])
+        np.minimum(places, len(self.hashes) - 1, out=places)
+        return np.where(self.hashes[places] == hashes, self.order[places], -1)
+
+
+def _mapped(path: Path) -> pa.Buffer:
+    return pa.memory_map(str(path)).read_buffer()
+
+
+def _mapped_texts(path: Path) -> Any:
+    offsets = _mapped(path.with_suffix(".offsets"))
+    rows = offsets.size // 8 - 1
+    return pa.Array.from_buffers(TEXT, rows, [None, offsets, _mapped(path)]) if rows else None
+
+
+@lru_cache(maxsize=20)  # two tables for each of the ten shards that `.shuffle()` opens
+def _open(folder: Path) -> OpenLookup:
+    text, docid, title = (_mapped_texts(folder / name) for name in ("text", "docid", "title"))
+    return OpenLookup(
+        Passages(text, np.frombuffer(_mapped(folder / "marks"), np.uint64), docid, title),
+        np.frombuffer(_mapped(folder / "in_evaluation_split"), np.bool_),
+        read_json(folder / "salt"),
+        np.frombuffer(_mapped(folder / "hashes"), np.uint64),
+        np.frombuffer(_mapped(folder / "order"), np.int64),
+    )
+
+
+@dataclass(frozen=True)
+class Lookup(Joined):
+    tables: tuple[Table, ...]
+    role: str  # "query" or "document"
+    strip: bool
+    cache: Cache
+
+    @cached_property
+    def _folder(self) -> Path:
+        files = [table.file.fingerprint for table in self.tables]
+        return self.cache.path("lookups", self.role, self.strip, files)
+
+    @property
+    def key(self) -> str:
+        return self._folder.name
+
+    @property
+    def is_ready(self) -> bool:
+        return self.cache.holds(self._folder / "salt")
+
+    def prepare(self) -> None:
+        """Make the copy, once, whichever process asks first."""
+        if not self.is_ready:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._folder / "lock"):
+                if not self.is_ready:
+                    self._copy()
+                    write_json(self._folder / "salt", self._index())
+
+    def open(self) -> OpenLookup:
+        self.prepare()
+        return _open(self._folder)
+
+    def _copy(self) -> None:
+        """Write each column's buffers end to end, so that it maps back as a single array."""
+        offset_files = [f"{name}.offsets" for name in _TEXT_COLUMNS]
+        with ExitStack() as stack:
+            files = {
+                name: stack.enter_context(
+                    stack.enter_context(replacing(self._folder / name)).open("wb")
+                )
+                for name in (*_TEXT_COLUMNS, *offset_files, "marks", "in_evaluation_split")
+            }
+            for name in offset_files:
+                files[name].write(np.zeros(1, np.int64).data)
+            for table in self.tables:
+                for texts, numbers in self._batches(table):
+                    for name, values in numbers.items():
+                        files[name].write(values.data)
+                    for name, values in texts.items():
+                        offsets = text_offsets(values)
+                        ends = offsets[1:] - offsets[0] + files[name].tell()
+                        files[f"{name}.offsets"].write(ends.data)
+                        files[name].write(values.buffers()[2][offsets[0] : offsets[-1]])
+
+    def _batches(self, table: Table) -> Iterator[tuple[Columns, dict[str, Array]]]:
+        id_column, text_column = f"{self.role}_id", table.column(self.role, "text")
+        kinds = {id_column: Kind.ID, text_column: Kind.TEXT}
+        kinds |= {name: Kind.TEXT for name in ("split", "title") if table.holds(name)}
+        for rows, columns in table.read(kinds, table.groups):
+            ids = require_ids(table, rows, columns[id_column], id_column)
+            passages = Passages.of(columns[text_column].fill_null(""), self.strip)
+            texts = {"id": ids, "text": passages.text}
+            if any(other.holds("title") for other in self.tables):
+                texts["title"] = columns.get("title", pa.nulls(len(rows), TEXT)).fill_null("")
+            if self.role == "document":
+                texts["docid"] = md5_hex(passages.text)
+            held_out = in_evaluation_split(columns.get("split"), len(rows))
+            yield texts, {"marks": passages.marks, "in_evaluation_split": held_out}
+
+    def _index(self) -> int:
+        """Sort the ids by hash. Returns the salt under which no two different ids collide."""
+        ids = _mapped_texts(self._folder / "id")
+        for salt in count():
+            starts = range(0, len(ids), _ID_BATCH)
+            hashes = np.concatenate([id_hash(ids.slice(at, _ID_BATCH), salt) for at in starts])
+            order = np.argsort(hashes)
+            hashes = hashes[order]
+            twins = np.flatnonzero(hashes[1:] == hashes[:-1])
+            if not len(twins):
+                break
+            if (first := ids[order[twins[0]]]) == ids[order[twins[0] + 1]]:
+                raise F2LLMError(
+                    f"{self.description}: the {self.role}_id {first.as_py()!r} is repeated. "
+                    "Give each row an id of its own."
+                )
+        for name, values in (("hashes", hashes), ("order", order)):
+            with replacing(self._folder / name) as temporary:
+                values.tofile(temporary)
+        return salt
+
+    @property
+    def description(self) -> str:
+        others = len(self.tables) - 1
+        return self.tables[0].file.path + (f" (and {others} more)" if others else "")

@@ -1,0 +1,131 @@
+"""Reading Parquet in bounded memory, from disk or by ranges."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from f2llm_pipeline.arrays import cut_by_weight
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.sources.contents import BATCH_BYTES, BATCH_ROWS, Contents
+from f2llm_pipeline.sources.files import SourceFile, refuse_lfs_pointer
+from f2llm_pipeline.sources.ranges import RangeReader
+
+# What one remote reader holds, over all columns. More means fewer requests but a later first row.
+_READ_AHEAD_BYTES = 64 << 20
+_LARGEST_REQUEST = 8 << 20
+_PRELOAD_BYTES = 16 << 20
+_FIRST_BATCH_ROWS = 16
+
+
+@contextmanager
+def _opened(file: SourceFile) -> Iterator[pa.NativeFile | RangeReader]:
+    path = file.local_path()
+    try:
+        with pa.OSFile(path) if path else RangeReader(file) as stream:
+            yield stream
+    except (pa.ArrowInvalid, OSError) as error:
+        raise F2LLMError(
+            f"{file.path} is truncated, damaged or not Parquet ({str(error).strip()}). "
+            "Download or write it again."
+        ) from None
+
+
+@lru_cache(maxsize=2)
+def _footer(file: SourceFile) -> pq.FileMetaData:
+    with _opened(file) as stream:
+        return pq.read_metadata(stream)
+
+
+def _names(path_in_schema: str) -> list[str]:
+    """A leaf's column, and for a list of structs also "column.field"."""
+    top, *inner = path_in_schema.lower().split(".")
+    return [top, f"{top}.{inner[-1]}"] if len(inner) > 2 else [top]
+
+
+def probe(file: SourceFile) -> Contents:
+    refuse_lfs_pointer(file)
+    footer = _footer(file)
+    columns = defaultdict(list)
+    for name in footer.schema.to_arrow_schema().names:
+        columns[name.lower()].append(name)
+    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+    filled = set()
+    sizes: Counter[str] = Counter()
+    values = {}
+    for index in range(footer.num_columns):
+        leaf = footer.schema.column(index)
+        names = _names(leaf.path)
+        columns.setdefault(names[-1], [names[-1]])
+        chunks = [group.column(index) for group in groups]
+        sizes[names[0]] += sum(chunk.total_uncompressed_size for chunk in chunks)
+        values[names[0]] = sum(chunk.num_values for chunk in chunks)
+        if leaf.logical_type.type != "UNKNOWN" and not all(map(_is_all_null, chunks)):
+            filled.update(names)
+    return Contents(
+        columns=dict(columns),
+        filled=sorted(filled),
+        group_rows=[group.num_rows for group in groups],
+        group_bytes=[group.total_byte_size for group in groups],
+        column_bytes=dict(sizes),
+        column_values=values,
+        lines_before=[],
+    )
+
+
+def _is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    statistics = chunk.statistics
+    return bool(statistics and statistics.has_null_count and statistics.num_values == 0)
+
+
+def _spans(footer: pq.FileMetaData, group: int, leaves: Sequence[int]) -> list[tuple[int, int]]:
+    spans = []
+    for chunk in map(footer.row_group(group).column, leaves):
+        start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+        spans.append((start, start + chunk.total_compressed_size))
+    return spans
+
+
+def batches(file: SourceFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
+    footer = _footer(file)
+    wanted = {name.lower() for name in names}
+    leaves = [
+        index
+        for index in range(footer.num_columns)
+        if _names(footer.schema.column(index).path)[0] in wanted
+    ]
+    with _opened(file) as stream:
+        remote = isinstance(stream, RangeReader)
+        buffer_size = min(_READ_AHEAD_BYTES // len(leaves), _LARGEST_REQUEST) if remote else 1 << 16
+        reader = pq.ParquetFile(
+            stream,
+            metadata=footer,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            binary_type=pa.large_binary(),
+            page_checksum_verification=True,
+        )
+        rows = _FIRST_BATCH_ROWS
+        for run in _preloaded_runs(stream, footer, groups, leaves) if remote else [groups]:
+            for batch in reader.iter_batches(rows, run, names, use_threads=not remote):
+                # A footer cannot tell how large dictionary-encoded rows are; a batch can.
+                fitting = BATCH_BYTES * len(batch) // max(1, batch.get_total_buffer_size())
+                rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
+                reader.reader.set_batch_size(rows)
+                yield batch
+
+
+def _preloaded_runs(
+    stream: RangeReader, footer: pq.FileMetaData, groups: Sequence[int], leaves: Sequence[int]
+) -> Iterator[Sequence[int]]:
+    """Small row groups are fetched several at a time; a huge one is left to the buffers."""
+    spans = [_spans(footer, group, leaves) for group in groups]
+    sizes = np.array([sum(stop - start for start, stop in group) for group in spans])
+    for run in cut_by_weight(sizes, _PRELOAD_BYTES):
+        fits = sizes[run].sum() <= _READ_AHEAD_BYTES
+        stream.preload([span for index in run for span in spans[index]] if fits else [])
+        yield groups[run.start : run.stop]

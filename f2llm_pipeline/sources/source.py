@@ -1,0 +1,223 @@
+"""An opened source: its files of rows, in order, ready to be planned and read."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from f2llm_pipeline.arrays import TEXT, Array
+from f2llm_pipeline.cache import Cache
+from f2llm_pipeline.candidates import Candidates
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.executors import Executor, Task
+from f2llm_pipeline.instructions import infer_tasks, strip_instructions
+from f2llm_pipeline.recipe import SAMPLE, TASKS, Recipe
+from f2llm_pipeline.sources import hub_files, names
+from f2llm_pipeline.sources.files import DATA_SUFFIXES, SourceFile, list_local
+from f2llm_pipeline.sources.layouts import recognise
+from f2llm_pipeline.sources.layouts.base import Joined, Layout
+from f2llm_pipeline.sources.sample import sample_folder
+from f2llm_pipeline.sources.tables import Table, open_tables
+from f2llm_pipeline.summary import Fate
+
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a source is, and all of its data files."""
+
+    name: str | None  # a Hub id or "sample"; a local path is never published
+    commit: str | None
+    path: Path | None
+    files: list[SourceFile]
+
+
+@dataclass(frozen=True)
+class RowFile:
+    layout: Layout
+    first_id: int  # the position of its first row in the whole source
+    task: str | None  # of all its rows; otherwise each row tells its own
+    is_evaluation_split: bool
+
+    @property
+    def table(self) -> Table:
+        return self.layout.table
+
+    @property
+    def path(self) -> str:
+        return self.table.file.path
+
+    @cached_property
+    def name(self) -> str:
+        """The source that the file belongs to."""
+        return self.layout.name
+
+    @property
+    def rows(self) -> int:
+        return self.table.contents.rows
+
+    @property
+    def inputs(self) -> list[SourceFile]:
+        joined = (table.file for lookup in self.layout.lookups for table in lookup.tables)
+        return [self.table.file, *joined]
+
+    @property
+    def fingerprint(self) -> object:
+        """All that decides what `read` yields, but for the rows' ids."""
+        return [[file.fingerprint for file in self.inputs], self.layout.strip, self.task]
+
+    def fate_of_all(self, recipe: Recipe) -> Fate | None:
+        """Why every row is dropped, where that is known without reading one."""
+        if self.is_evaluation_split:
+            return Fate.EVALUATION_SPLIT
+        return Fate.OTHER_TASK if self.task and self.task not in recipe.tasks else None
+
+    def read(
+        self, groups: range, wanted: Array | None = None, most_negatives: int | None = None
+    ) -> Iterator[Candidates]:
+        """Yield candidates with every label, and with their queries as they will be emitted."""
+        layout = self.layout
+        for rows, columns in self.table.read(layout.kinds(most_negatives), groups, wanted):
+            batch = layout.candidates(rows, columns)
+            blank = pa.repeat(pa.scalar("", TEXT), len(rows))
+            labels = {
+                "query_id": pa.array(rows + self.first_id).cast(TEXT),
+                "prompt": blank,
+                "source": pa.repeat(pa.scalar(self.name, TEXT), len(rows)),
+                **batch.labels,
+                "task_type": self._tasks(batch),
+            }
+            if layout.strip:
+                query = strip_instructions(batch.query)
+                yield replace(batch, query=query, labels={**labels, "prompt": blank})
+            else:
+                yield replace(batch, labels=labels)
+
+    def _tasks(self, batch: Candidates) -> pa.Array:
+        if self.task:
+            return pa.repeat(pa.scalar(self.task, TEXT), len(batch.rows))
+        default = "clustering" if names.NO_IN_BATCH_NEGATIVES in self.path else "retrieval"
+        inferred = infer_tasks(batch.query, batch.labels.get("prompt"), default)
+        if (stated := batch.labels.get("task_type")) is None:
+            return inferred
+        return pc.if_else(pc.is_in(stated, pa.array(TASKS)), stated, inferred)
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: Origin
+    files: list[RowFile]
+
+    @property
+    def layout(self) -> Layout:
+        """Any one file's layout: they are all alike."""
+        return self.files[0].layout
+
+    @property
+    def fingerprint(self) -> object:
+        return [[f.fingerprint, f.first_id, f.is_evaluation_split] for f in self.files]
+
+
+def locate(
+    source: str | os.PathLike[str],
+    revision: str | None,
+    token: hub_files.Token,
+    cache: Cache,
+    scored_sample: bool,
+) -> Origin:
+    path = Path(source).expanduser()
+    on_hub = None if path.exists() or source == SAMPLE else _HUB_ID.fullmatch(os.fspath(source))
+    if on_hub and not os.fspath(source).lower().endswith(DATA_SUFFIXES):
+        repo = on_hub["repo"]
+        commit, files = hub_files.list_hub(repo, revision or on_hub["revision"], token, cache)
+        origin = Origin(repo, commit, None, files)
+    elif source != SAMPLE and not path.exists():
+        raise F2LLMError(f'{source} does not exist. Give a folder, a file, a Hub id or "sample".')
+    elif revision:
+        raise F2LLMError(f"revision applies only to a Hub source, not to {source}. Leave it out.")
+    elif source == SAMPLE:
+        origin = Origin(SAMPLE, None, None, list_local(sample_folder(cache, scored_sample)))
+    else:
+        origin = Origin(None, None, path.resolve(), list_local(path))
+    if not origin.files:
+        raise F2LLMError(f"{source} holds no Parquet or JSONL file. Give the folder that does.")
+    return origin
+
+
+def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
+    included = _included(origin.files, recipe)
+    tables = [table for table in open_tables(included, cache, executor) if table.contents.rows]
+    if not tables:
+        raise F2LLMError("The source has no rows. Check its files, and include and exclude.")
+    layouts = recognise(tables, recipe.instruction == "strip", cache)
+
+    first_ids: dict[str, int] = {}
+    if not layouts[0].has_query_ids:
+        # Ids count the rows of excluded files too, so that excluding one renumbers nothing.
+        earlier = [file for file in origin.files if file.path <= included[-1].path]
+        counts = [table.contents.rows for table in open_tables(earlier, cache, executor)]
+        first_ids = dict(zip((f.path for f in earlier), accumulate([0, *counts]), strict=False))
+
+    overrides = _task_overrides(origin.files, recipe)
+    paths = [layout.table.file.path for layout in layouts]
+    # Whoever picks nothing but evaluation files means to have them.
+    has_training_files = not all(map(names.is_evaluation_split, paths))
+    files = [
+        RowFile(
+            layout,
+            first_ids.get(path, 0),
+            overrides.get(path, layout.task),
+            has_training_files and names.is_evaluation_split(path),
+        )
+        for layout, path in zip(layouts, paths, strict=True)
+    ]
+    return Source(origin, files)
+
+
+def _included(files: Sequence[SourceFile], recipe: Recipe) -> list[SourceFile]:
+    paths = [file.path for file in files]
+    wanted = set().union(*(names.matching("include", glob, paths) for glob in recipe.include))
+    wanted = wanted.difference(*(names.matching("exclude", glob, paths) for glob in recipe.exclude))
+    return [file for file in files if file.path in wanted]
+
+
+def _task_overrides(files: Sequence[SourceFile], recipe: Recipe) -> dict[str, str]:
+    overrides: dict[str, str] = {}
+    for pattern, _, task in (pair.rpartition("=") for pair in recipe.task_types):
+        for path in names.matching("task_types", pattern, [file.path for file in files]):
+            if overrides.setdefault(path, task) != task:
+                raise F2LLMError(f"task_types gives {path} two types. Narrow one of the names.")
+    return overrides
+
+
+def _unready_lookups(files: Sequence[RowFile]) -> list[Joined]:
+    lookups = {lookup.key: lookup for file in files for lookup in file.layout.lookups}
+    return [lookup for lookup in lookups.values() if not lookup.is_ready]
+
+
+def copies_bytes(files: Sequence[RowFile]) -> int:
+    """What `fetch` will add to our cache."""
+    return sum(lookup.bytes for lookup in _unready_lookups(files))
+
+
+def downloads(files: Sequence[RowFile], cache: Cache) -> list[hub_files.HubFile]:
+    """What reading `files` needs that the Hub cache lacks."""
+    joined = [table for lookup in _unready_lookups(files) for table in lookup.tables]
+    needed = dict.fromkeys(table.file for table in (*(file.table for file in files), *joined))
+    remote = [file for file in needed if isinstance(file, hub_files.HubFile)]
+    return [file for file in remote if cache.not_before or not file.local_path()]
+
+
+def fetch(files: Sequence[RowFile], cache: Cache, executor: Executor, download: bool) -> None:
+    """Get ready to read `files` at full speed: download them, and copy what they join."""
+    if download:
+        hub_files.download(downloads(files, cache), cache.not_before > 0, executor.show_progress)
+    lookups = _unready_lookups(files)
+    executor.all("Joining", [Task(lookup.prepare, lookup.rows, lookup.bytes) for lookup in lookups])

@@ -1,0 +1,206 @@
+"""Public hard-negative data as training sets for retrieval models: the `datasets` builder."""
+
+import inspect
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import datasets
+
+from f2llm_pipeline import __version__, loading
+from f2llm_pipeline.cache import Cache
+from f2llm_pipeline.datasets_hooks import SHARDS, TypedExamples, prepare_from_tables
+from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
+from f2llm_pipeline.executors import LocalWorkers
+from f2llm_pipeline.job import Opener, SourceName
+from f2llm_pipeline.output.build import build
+from f2llm_pipeline.output.push import push
+from f2llm_pipeline.recipe import PRESET_BY_NAME
+from f2llm_pipeline.summary import Summary
+
+__all__ = [
+    "F2LLMConfig",
+    "F2LLMError",
+    "F2LLMTevatron",
+    "Summary",
+    "__version__",
+    "build",
+    "load_dataset",
+    "push",
+    "split_by_rank",
+    "summarize",
+]
+
+_BUILDER_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
+
+
+@dataclass
+class F2LLMConfig(datasets.BuilderConfig):  # type: ignore[misc]
+    """A preset. The builder's options are laid over it, and make its `job_id`."""
+
+    job_id: str = ""
+
+    def create_config_id(self, *_: Any, **__: Any) -> str:
+        # The stock id ignores the source's content, and would return stale rows.
+        return f"{self.name}-{self.job_id}"
+
+
+class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
+    """Takes the arguments of any builder, `source`, `revision`, and the options.
+
+    >>> builder = F2LLMTevatron(config_name="680k", source="sample", size=20)
+    >>> builder.download_and_prepare()
+    >>> len(builder.as_dataset("train")), builder.summary().rows_kept
+    (20, 20)
+    """
+
+    BUILDER_CONFIG_CLASS = F2LLMConfig
+    BUILDER_CONFIGS: ClassVar[list[F2LLMConfig]] = [
+        F2LLMConfig(name=name, version="1.0.0", description=preset.description)
+        for name, preset in PRESET_BY_NAME.items()
+    ]
+
+    def __init__(
+        self,
+        *,
+        config_name: str | None = None,
+        source: SourceName = None,
+        revision: str | None = None,
+        num_proc: int | None = None,
+        ignore_caches: bool = False,
+        **options: Any,
+    ) -> None:
+        stock = {name: options.pop(name) for name in _BUILDER_ARGUMENTS & options.keys()}
+        for name in ("data_files", "data_dir", "features"):
+            if stock.get(name) is not None:
+                raise F2LLMError(f"{name} cannot apply. Use source, include and schema instead.")
+        self._num_proc = num_proc
+        cache = Cache.under(stock.get("cache_dir"), time.time() if ignore_caches else 0)
+        with closing(self._executor()) as executor, explaining_os_errors():
+            opener = Opener(source, revision, stock.get("token"), cache, executor)
+            self.job = opener.open(config_name, options)
+        loading.refuse_unloadable(self.job, streaming=False)
+        super().__init__(config_name=self.job.preset.name, job_id=self.job.id, **stock)
+
+    def summary(self) -> Summary:
+        """Rows read, kept and dropped by reason, and the rows of each bin and source."""
+        return loading.summarize(self.job, self._executor())
+
+    def _executor(self) -> LocalWorkers:
+        workers = 1 if self._num_proc is None else self._num_proc
+        return LocalWorkers(workers, datasets.is_progress_bar_enabled())
+
+    def _info(self) -> Any:
+        features = datasets.Features.from_arrow_schema(self.job.schema)
+        return datasets.DatasetInfo(description=self.config.description, features=features)
+
+    def get_exported_dataset_info(self) -> Any:
+        # `datasets` 3.6 would hold every recipe to the sizes in dataset_infos.json.
+        return datasets.DatasetInfo()
+
+    def _download_and_prepare(self, *arguments: Any, **settings: Any) -> None:
+        self._num_proc = settings.get("num_proc", self._num_proc)
+        self.info.splits = None
+        super()._download_and_prepare(*arguments, **settings)
+        loading.discard(self._scratch)
+
+    @property
+    def _scratch(self) -> Path:
+        return self.job.cache.path("shuffles", self._output_dir)
+
+    def _split_generators(self, dl_manager: Any) -> list[Any]:
+        streaming = isinstance(dl_manager, datasets.StreamingDownloadManager)
+        splits = loading.open_splits(self.job, self._executor(), streaming, self._scratch)
+        return [datasets.SplitGenerator(name, {SHARDS: list(s)}) for name, s in splits.items()]
+
+    def _generate_examples(self, shards: list[loading.Readable]) -> Iterator[tuple[str, Any]]:
+        for shard in shards:
+            key = shard.key
+            for number, row in enumerate(loading.as_dicts(shard)):
+                yield f"{key}-{number}", row
+
+    def _generate_tables(self, shards: list[loading.Readable]) -> Iterator[tuple[int, Any]]:
+        return enumerate(table for shard in shards for table in shard.read())
+
+    def _prepare_split_single(self, **arguments: Any) -> Iterator[Any]:
+        return prepare_from_tables(self, **arguments)
+
+    def _get_examples_iterable_for_split(self, split_generator: Any) -> TypedExamples:
+        shards = split_generator.gen_kwargs[SHARDS]
+        return TypedExamples(self._generate_examples, shards, self.info.features)
+
+
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: Any = None,
+    streaming: bool = False,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    num_proc: int | None = None,
+    download_mode: Any = None,
+    **options: Any,
+) -> Any:
+    """Load config `name` from `source`: a Hub id, a local path, "sample", or its own upstream.
+
+    The arguments mean what they mean in `datasets.load_dataset`; `options` change the recipe.
+
+    >>> load_dataset("sample", name="lenbalanced_680k", split="train", size=30).num_rows
+    30
+    """
+    modes = [mode.value for mode in datasets.DownloadMode]
+    if download_mode is not None and getattr(download_mode, "value", download_mode) not in modes:
+        raise F2LLMError(f"download_mode={download_mode!r} is not valid. Give one of {modes}.")
+    mode = datasets.DownloadMode(download_mode or modes[0])
+    builder = F2LLMTevatron(
+        config_name=name,
+        source=source,
+        revision=revision,
+        token=token,
+        cache_dir=cache_dir and os.fspath(cache_dir),
+        num_proc=num_proc,
+        ignore_caches=mode == datasets.DownloadMode.FORCE_REDOWNLOAD,
+        **options,
+    )
+    loading.refuse_unknown_splits(builder.job, split)
+    if streaming:
+        return builder.as_streaming_dataset(split)
+    builder.download_and_prepare(download_mode=mode, num_proc=num_proc)
+    return builder.as_dataset(split)
+
+
+def summarize(source: SourceName = None, name: str | None = None, **options: Any) -> Summary:
+    """The counts of the `load_dataset` call with the same arguments. After that call, it is free.
+
+    >>> summarize("sample", name="lenbal6633", size=30).bins
+    {'<100': 20, '>=100': 10}
+    """
+    for unused in ("split", "streaming", "download_mode"):
+        options.pop(unused, None)
+    return F2LLMTevatron(config_name=name, source=source, **options).summary()
+
+
+def split_by_rank(stream: Any, rank: int, world_size: int) -> Any:
+    """This rank's share of any streaming dataset: as many rows and batches as every other rank's.
+
+    Ranks take turns, and each DataLoader worker leaves out its last, incomplete turn.
+
+    >>> stream = load_dataset("sample", name="680k", split="train", size=11, streaming=True)
+    >>> [len(list(split_by_rank(stream, rank, 2))) for rank in (0, 1)]
+    [5, 5]
+    """
+    if not 0 <= rank < world_size:
+        raise F2LLMError(f"rank={rank} is not valid. Give 0 to world_size - 1.")
+    turns = {"batched": True, "batch_size": world_size, "drop_last_batch": True}
+    return stream.map(partial(_row_of_turn, rank), features=stream.features, **turns)
+
+
+def _row_of_turn(rank: int, turn: Any) -> dict[str, Any]:
+    return {column: turn[column][rank : rank + 1] for column in turn}

@@ -27,9 +27,9 @@ def list_lengths(lists: pa.Array) -> Array:
     return np.asarray(lists.value_lengths().fill_null(0), np.int64)
 
 
-def to_lists(values: pa.Array, lengths: Array) -> pa.Array:
+def to_lists(values: pa.Array, lengths: Array, nulls: pa.Array | None = None) -> pa.Array:
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, values)
+    return pa.ListArray.from_arrays(offsets, values, mask=nulls)
 
 
 def to_matrix(values: Array, lengths: Array, padding: float) -> Array:

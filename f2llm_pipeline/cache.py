@@ -30,10 +30,10 @@ def file_sha256(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
         yield temporary
         temporary.replace(path)
@@ -41,8 +41,8 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
+def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
+    with replacing(path, scratch) as temporary:
         temporary.write_bytes(text.encode())
 
 

@@ -25,6 +25,8 @@ EXECUTORS = ("local", "ray")
 MAX_DEFAULT_WORKERS = 8
 # Below this much input, starting workers costs more than they save.
 WORTH_WORKERS_BYTES = 100 << 20
+# loky would take a memory-mapped table for a leak, and restart the worker.
+_WORKER_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _DEAD_WORKER = (
     "A worker died, most often for lack of memory. Run the same command again, perhaps with "
     "fewer workers: finished work is kept."
@@ -95,7 +97,10 @@ class LocalWorkers(Executor):
         if self._pool is None:
             self._reports = loky.backend.get_context().SimpleQueue()
             self._pool = loky.ProcessPoolExecutor(
-                self._workers, initializer=_start_worker, initargs=(self._reports, os.getpid())
+                self._workers,
+                initializer=_start_worker,
+                initargs=(self._reports, os.getpid()),
+                env=_WORKER_ENVIRONMENT,
             )
         try:
             running = {

@@ -126,14 +126,14 @@ class Folder(Destination):
         # With no configs in the card, stock loading would take whatever shards it finds.
         if overwrites or not card.configs:
             card.set_unfinished(new.names)
-            write_text(self.path / README, str(card))
+            write_text(self.path / README, str(card), self.work)
         for path, name in journal["staged"].items():
             if (staged / new.build_id / name).exists():
                 (self.path / path).parent.mkdir(exist_ok=True)
                 (staged / new.build_id / name).replace(self.path / path)
-        write_text(self.path / new.path, new.to_json())
+        write_text(self.path / new.path, new.to_json(), self.work)
         card.set_config(new, old)
-        write_text(self.path / README, str(card))
+        write_text(self.path / README, str(card), self.work)
 
         for path in old_files.keys() - journal["staged"].keys():
             (self.path / path).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Counting the tokens of queries, exactly as `transformers` counts them."""
 
 import os
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
@@ -22,6 +23,7 @@ from f2llm_pipeline.sources.hub_files import Token
 # Pinned, so that an upstream edit cannot change anyone's rows, and a cached run needs no network.
 MODERNBERT_COMMIT = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
 _MODERNBERT_SPECIAL_TOKENS = 2
+_MODEL_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _EMOJI = range(0x1F300, 0x1F700)
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".h5", ".onnx", ".msgpack", ".gguf", ".ot")
 
@@ -61,11 +63,11 @@ def find_tokenizer(given: str, token: Token) -> Tokenizer:
     name, _, revision = given.partition("@")
     if name == MODERNBERT and revision in ("", MODERNBERT_COMMIT):
         return Tokenizer(name, MODERNBERT_COMMIT, False, token)
-    for marker in ("tokenizer_config.json", "config.json"):
+    for marker in ("tokenizer_config.json", "config.json") if _MODEL_ID.fullmatch(name) else ():
         try:
             snapshot = _download(name, marker, revision or None, token).parent
-        except (F2LLMError, huggingface_hub.errors.HFValidationError) as error:
-            if hub.status_of(error) not in (401, 403, 404) and isinstance(error, F2LLMError):
+        except F2LLMError as error:
+            if hub.status_of(error) not in (401, 403, 404):
                 raise
         else:
             return Tokenizer(name, snapshot.name, False, token)

@@ -87,7 +87,8 @@ def conform(values: pa.Array, kind: Kind) -> pa.Array:
         lists = [parse_list(text) if text else None for text in values.cast(TEXT).to_pylist()]
         return conform(pa.array(lists), kind)
     if kind in ITEM_KINDS and hasattr(given, "value_type"):
-        return to_lists(conform(values.flatten(), ITEM_KINDS[kind]), list_lengths(values))
+        items = conform(values.flatten(), ITEM_KINDS[kind])
+        return to_lists(items, list_lengths(values), values.is_null())
     if len(values) == 0 and kind is not Kind.TEXT:
         return pa.nulls(0, wanted)
     raise TypeError(f"it holds {given}")

@@ -61,7 +61,9 @@ def _opened(file: SourceFile) -> Iterator[IO[bytes]]:
             if _is_gzip(file):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _REQUEST_BYTES)
             yield stream
-    except (OSError, EOFError, zlib.error) as error:
+    except Exception as error:  # a builtin: an abandoned reader is closed after modules are gone
+        if not isinstance(error, OSError | EOFError | zlib.error):
+            raise
         raise F2LLMError(
             f"{file.path} is truncated or unreadable ({error}). Download or write it again."
         ) from None

@@ -28,7 +28,7 @@ def _opened(file: SourceFile) -> Iterator[pa.NativeFile | RangeReader]:
     try:
         with pa.OSFile(path) if path else RangeReader(file) as stream:
             yield stream
-    except (pa.ArrowInvalid, OSError) as error:
+    except (ValueError, OSError) as error:
         raise F2LLMError(
             f"{file.path} is truncated, damaged or not Parquet ({str(error).strip()}). "
             "Download or write it again."

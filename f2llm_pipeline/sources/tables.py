@@ -159,11 +159,14 @@ def _read_ahead(items: Iterator[T]) -> Iterator[T]:
 
     One job at a time goes to a pool, so an abandoned iterator leaves no thread waiting.
     """
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+    finally:
+        pool.shutdown(wait=False)
 
 
 def open_tables(files: Sequence[SourceFile], cache: Cache, executor: Executor) -> list[Table]:

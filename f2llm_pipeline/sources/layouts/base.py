@@ -120,9 +120,9 @@ def as_floats(scores: pa.Array) -> Array:
 
 
 def score_matrix(table: Table, rows: Array, scores: pa.Array, lengths: Array, name: str) -> Array:
-    """The scores of lists of the given lengths. A row with none has them all missing."""
+    """The scores of lists of the given lengths. A row whose list is null has them all missing."""
     counts = list_lengths(scores)
-    if (unequal := np.flatnonzero((counts != lengths) & (counts != 0))).size:
+    if (unequal := np.flatnonzero((counts != lengths) & to_mask(scores.is_valid()))).size:
         at = unequal[0]
         problem = (
             f"{name!r} has {counts[at]} scores for {lengths[at]} passages. Give each one score"

@@ -1,0 +1,22 @@
+"""Print time and memory as Markdown tables. The data is generated once, into --folder."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import suites
+from benchmarks.measure import Bench
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("suites", nargs="*", default=["targets"], help=", ".join(suites.SUITES))
+parser.add_argument("--rows", type=int, default=400_000)
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--folder", type=Path, help="keep the data here (default: a temporary folder)")
+arguments = parser.parse_args()
+with tempfile.TemporaryDirectory() as temporary:
+    bench = Bench(
+        (arguments.folder or Path(temporary)).absolute(), arguments.rows, arguments.repeats
+    )
+    for suite in arguments.suites:
+        suites.SUITES[suite](bench)
+    bench.clear()

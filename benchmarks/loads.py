@@ -1,0 +1,43 @@
+"""One use of `datasets` a process: ours, or the row-by-row script behind `from_generator`."""
+
+import sys
+import time
+from itertools import islice
+
+import datasets
+
+from benchmarks import script
+
+
+def ours(source, name="full", **settings):
+    from f2llm_tevatron import load_dataset
+
+    return load_dataset(source, name=name, split="train", **settings)
+
+
+def count(rows):
+    return sum(1 for _ in rows)
+
+
+def first_row(source, name="full", size="all"):
+    start = time.perf_counter()
+    next(iter(ours(source, name, size=size, streaming=True)))
+    return time.perf_counter() - start
+
+
+USES = {
+    "prepare": lambda source: ours(source, num_proc=2).num_rows,
+    "prepare-script": lambda source: (
+        datasets.Dataset.from_generator(script.full, gen_kwargs={"source": source}).num_rows
+    ),
+    "stream": lambda source: count(ours(source, streaming=True)),
+    "stream-script": lambda source: count(
+        datasets.IterableDataset.from_generator(script.full, gen_kwargs={"source": source})
+    ),
+    "shuffle": lambda source: count(islice(ours(source, streaming=True).shuffle(seed=0), 100_000)),
+    "first-row": first_row,
+}
+
+if __name__ == "__main__":
+    datasets.disable_progress_bars()
+    print(USES[sys.argv[1]](*sys.argv[2:]))

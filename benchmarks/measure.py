@@ -1,0 +1,104 @@
+"""Timing whole processes, and watching their memory."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks import generate
+
+CLI = (sys.executable, "-m", "f2llm_pipeline")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float  # the most private memory that any one process held
+    output: str
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MB"
+
+
+def _private_bytes(process):
+    with suppress(psutil.Error):
+        memory = process.memory_info()
+        return memory.rss - memory.shared
+    return 0
+
+
+def run(command, env):
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        child = psutil.Popen(
+            list(map(str, command)), env=env, stdout=output, stderr=subprocess.STDOUT
+        )
+        peak, family, ticks = 0, [], 0
+        while child.poll() is None:
+            if ticks % 20 == 0:  # listing processes is slow enough to disturb the timing
+                with suppress(psutil.Error):
+                    family = [child, *child.children(recursive=True)]
+            peak, ticks = max([peak, *map(_private_bytes, family)]), ticks + 1
+            time.sleep(0.02)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        if child.returncode:
+            raise SystemExit(f"{command} failed:\n{output.read()[-3000:]}")
+        return Cost(seconds, peak / 1e6, output.read())
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    rows: int
+    repeats: int
+
+    @property
+    def out(self):
+        """A folder that is empty at the start of each run, and holds its caches too."""
+        return self.folder / "run"
+
+    def data(self, layout, label="", rows=None, settings=None, **shape):
+        shape = generate.Shape(rows or self.rows, **shape)
+        folder = self.folder / f"{layout}-{label or 'plain'}-{shape.rows}"
+        if not folder.exists():
+            generate.LAYOUTS[layout](folder.with_suffix(".partial"), shape, **(settings or {}))
+            folder.with_suffix(".partial").rename(folder)
+        return folder
+
+    def time(self, *command):
+        """The median of cold runs: no cache of ours or of `datasets`, but a warm page cache."""
+        costs = []
+        for _ in range(self.repeats):
+            self.clear()
+            costs.append(run(command, {**os.environ, "HF_DATASETS_CACHE": str(self.out / "cache")}))
+        seconds = statistics.median(cost.seconds for cost in costs)
+        return Cost(seconds, max(cost.megabytes for cost in costs), costs[-1].output)
+
+    def clear(self):
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir(parents=True)
+        os.sync()
+
+    def build(self, names, source, *options, out="rows.jsonl"):
+        where = ("--source", source, "--out", self.out / out, "--quiet")
+        return self.time(*CLI, "build", *names.split(), *where, *options)
+
+    def module(self, name, *arguments):
+        return self.time(sys.executable, "-m", f"benchmarks.{name}", *arguments)
+
+
+def table(*header):
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,197 @@
+"""The benchmark's tables."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from benchmarks import generate
+from benchmarks.measure import CLI, Cost, row, run, table
+from tests import loopback_hub
+
+SAMPLED = ("680k", "lenbalanced_680k", "lenbal6633_680k")
+ONE_FILE = {"files": {"paq": 1}}
+
+
+def _against(ours, other):
+    if other is None:
+        return ""
+    return f"{other}: **{other.seconds / ours.seconds:.2f}×**, {other.megabytes / ours.megabytes:.1f}× memory"
+
+
+def targets(bench):
+    """Each config against the script, DuckDB and the floor."""
+    f2llm, size, scripts = bench.data("f2llm"), bench.rows // 9, {}
+    table("Job", "Ours", "Row-by-row script", "DuckDB", "Floor")
+    for name in ("full", *SAMPLED, "owl_kd"):
+        source = bench.data("scored", passage_bytes=900) if name == "owl_kd" else f2llm
+        arguments = (name, source, bench.out / "rows.jsonl", size)
+        ours = bench.build(name, source, *(("--size", size) if name in SAMPLED else ()))
+        scripts[name] = bench.module("script", *arguments)
+        sql = None if name.startswith("len") else bench.module("sql", *arguments)
+        floor = f"{bench.module('floor', *arguments).seconds:.1f} s"
+        row(f"`{name}`", ours, _against(ours, scripts[name]), _against(ours, sql), floor)
+    ours = bench.build(" ".join(SAMPLED), f2llm, "--size", size, "--format", "jsonl", out="folder")
+    runs = [scripts[name] for name in SAMPLED]
+    three = Cost(sum(cost.seconds for cost in runs), max(cost.megabytes for cost in runs), "")
+    row("the three sampled configs in one build", ours, _against(ours, three), "", "")
+    for use, label in (
+        ("prepare", "prepared `full`, `num_proc=2`"),
+        ("stream", "iterating `full`"),
+    ):
+        ours, script = (bench.module("loads", each, f2llm) for each in (use, f"{use}-script"))
+        row(label, ours, _against(ours, script), "", "")
+
+
+def shapes(bench):
+    """Other outputs, and inputs of other shapes."""
+    f2llm, owl, rows = bench.data("f2llm"), bench.data("scored", passage_bytes=900), bench.rows // 4
+    table("Output", "`full`", "`owl_kd`")
+    for label, out, *options in (
+        ("Parquet folder", "folder"),
+        ("JSONL folder", "folder", "--format", "jsonl"),
+        ("Parquet folder, `--shuffle`", "folder", "--shuffle"),
+        ("`tevatron-ids`", "folder", "--schema", "tevatron-ids"),
+        ("`sentence-transformers`", "folder", "--schema", "sentence-transformers"),
+        ("`flagembedding`", "folder", "--schema", "flagembedding"),
+        ("`pylate`", "folder", "--schema", "pylate"),
+    ):
+        full = "" if "pylate" in options else bench.build("full", f2llm, *options, out=out)
+        row(label, full, bench.build("owl_kd", owl, *options, out=out))
+
+    table("Input", "Rows", "`full`", "Script", "`lenbalanced_680k`", "Script")
+    for label, count, settings, shape in (
+        ("start-up", 1000, None, {}),
+        ("row groups of 100", rows, None, {"row_group_rows": 100}),
+        ("one file with one row group", rows, ONE_FILE, {}),
+        ("10 KB passages", rows // 16, None, {"passage_bytes": 10_000}),
+        ("60-byte passages", bench.rows, None, {"passage_bytes": 60}),
+        ("Cyrillic text", rows, None, {"latin": False}),
+    ):
+        source = bench.data("f2llm", re.sub(r"\W", "", label), count, settings, seed=1, **shape)
+        cells, size = [], count // 12
+        for name, options in (("full", ()), ("lenbalanced_680k", ("--size", size))):
+            ours = bench.build(name, source, *options)
+            script = bench.module("script", name, source, bench.out / "rows.jsonl", size)
+            cells += [ours, f"{script.seconds / ours.seconds:.1f}×"]
+        row(label, f"{count:,}", *cells)
+
+
+def growth(bench):
+    """Each source, option and command at two sizes, ten times apart."""
+    queries = bench.folder / "queries.txt"
+    bench.clear()
+    queries.write_text("".join(f"query number {n}\n" for n in range(10_000)))
+
+    def source(layout):
+        return lambda rows: bench.build("full", bench.data(layout, rows=rows))
+
+    def option(*options):
+        return lambda rows: bench.build(
+            "full", bench.data("f2llm", rows=rows), *options, out="folder"
+        )
+
+    def command(layout, *words, file=""):
+        return lambda rows: bench.time(
+            *CLI, *words, bench.data(layout, rows=rows) / file, "--quiet"
+        )
+
+    jobs = {
+        "Tevatron JSONL": source("tevatron"),
+        "FlagEmbedding JSONL, gzipped": source("flagembedding"),
+        "sentence-transformers Parquet": source("tuples"),
+        "LightOn tables": source("lighton"),
+        "`--dedupe`": option("--dedupe"),
+        "`--holdout 1000`": option("--holdout", 1000),
+        "`--decontaminate`": option("--decontaminate", queries),
+        "`--max-per-source 3000`": option("--max-per-source", 3000),
+        "`--instruction strip`": option("--instruction", "strip"),
+        "`--shuffle`": option("--shuffle"),
+        "`inspect full`": command("f2llm", "inspect", "full", "--source"),
+        "`inspect owl_kd`": command("lighton", "inspect", "owl_kd", "--source"),
+        "`check FILE`": command("tevatron", "check", file="rows.jsonl"),
+    }
+    sizes = (bench.rows // 10, bench.rows)
+    table("Job", *(f"{rows:,} rows" for rows in sizes))
+    for label, job in jobs.items():
+        row(label, *map(job, sizes))
+
+
+def remote(bench):
+    """Streaming over a loopback Hub, from a 1 GB file with one row group."""
+    big = bench.data("f2llm", "gigabyte", 115_000, ONE_FILE)
+    bench.clear()
+    with loopback_hub.running(bench.out / "server") as hub:
+        hub.serve_folder("me/big", big)
+        hub.serve_folder(
+            "me/groups", bench.data("f2llm", "groups", 115_000, ONE_FILE, row_group_rows=100)
+        )
+        hub.serve_folder("me/ten", bench.data("f2llm"))
+        env = hub.environment(bench.out / "home")
+        tokenizer = "models--answerdotai--ModernBERT-base"
+        run([*CLI, "inspect", "full", "--source", "sample"], None)  # caches the tokenizer
+        shutil.copytree(Path(constants.HF_HUB_CACHE, tokenizer), bench.out / "home/hub" / tokenizer)
+
+        table(
+            "Over the Hub", "Whole process", "First row after the call", "Fetched", "Requests a GB"
+        )
+        for label, use, *arguments in (
+            ("first row of `full`", "first-row", "me/big"),
+            (
+                "first row of `lenbalanced_680k`, with planning",
+                "first-row",
+                "me/big",
+                "lenbalanced",
+                9000,
+            ),
+            ("the same, plan cached", "first-row", "me/big", "lenbalanced", 9000),
+            ("one pass", "stream", "me/big"),
+            ("one pass, row groups of 100", "stream", "me/groups"),
+            ("100,000 rows of `.shuffle()` over ten files", "shuffle", "me/ten"),
+        ):
+            hub.served.clear()
+            hub.log.clear()
+            cost = run([sys.executable, "-m", "benchmarks.loads", use, *arguments], env)
+            fetched = hub.served.total()
+            amount, first, rate = (
+                f"{fetched / 1e6:,.0f} MB",
+                "",
+                f"{len(hub.log) / fetched * 1e9:.0f}",
+            )
+            if use == "first-row":
+                first, rate = f"{float(cost.output.split()[-1]):.1f} s", ""
+            if use == "stream":
+                size = sum(blob.size for blob in hub.repos[arguments[0]].files.values())
+                amount += f", {fetched / size:.3f}× the file"
+            row(label, cost, first, amount, rate)
+
+
+def true_size(bench):
+    """The real row counts, with short passages. Needs about 45 GB of disk."""
+    big = {
+        "paq": 469_386,
+        "paq_part2": 469_385,
+        "stackexchange": 377_353,
+        "stackexchange_part2": 377_352,
+    }
+    others = {f"mqa_{n}": 72_875 for n in range(44)} | {"imdb": 200_000}
+    others |= {f"reddit_clustering_{n}": 63_845 for n in range(13)}
+    f2llm = bench.data("f2llm", "true", 5_933_964, {"files": big | others}, passage_bytes=60)
+    long_go = {"bytes_of": {"go": 1700}}
+    owl = bench.data("scored", "true", sum(generate.OWL_ROWS.values()), long_go, passage_bytes=150)
+    table("At the true row counts", "Cost", "Rows, and their bins")
+    for names, source in (*((name, f2llm) for name in ("full", *SAMPLED)), ("owl_kd", owl)):
+        cost = bench.build(names, source, out="folder")
+        counts = re.findall(r"(?:kept|query tokens) +([\d,]+)", cost.output)
+        row(f"`{names}`", cost, " / ".join(counts))
+    cost = bench.build("full", f2llm, "--dedupe", "--holdout", 10_000, "--shuffle", out="folder")
+    row(
+        "`full --dedupe --holdout 10000 --shuffle`",
+        cost,
+        *re.findall(r"kept +([\d,]+)", cost.output),
+    )
+
+
+SUITES = {suite.__name__: suite for suite in (targets, shapes, growth, remote, true_size)}

@@ -1,0 +1,278 @@
+"""Each layout, and the ordinary differences that must change nothing."""
+
+import gzip
+import json
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from f2llm_pipeline.sources import jsonl
+from f2llm_tevatron import F2LLMError, build, summarize
+from tests import data, reference, ways
+
+
+def rewritten(source, target, change, **settings):
+    for path in source.rglob("*.parquet"):
+        data.write(target / path.relative_to(source), change(pq.read_table(path)), **settings)
+    return target
+
+
+def texts_as(convert):
+    def change(table):
+        columns = [convert(c) if c.type == pa.string() else c for c in table.columns]
+        return pa.table(columns, names=table.column_names)
+
+    return change
+
+
+PARQUET_CHANGES = {
+    "column order": (lambda table: table.select(table.column_names[::-1]), {}),
+    "letter case": (
+        lambda table: table.rename_columns([n.title() for n in table.column_names]),
+        {},
+    ),
+    "extra columns": (lambda table: table.append_column("label", [range(len(table))]), {}),
+    "foreign metadata": (lambda table: table.replace_schema_metadata({"huggingface": "{"}), {}),
+    "large_string": (texts_as(lambda column: column.cast(pa.large_string())), {}),
+    "string_view": (texts_as(lambda column: column.cast(pa.string_view())), {}),
+    "binary": (texts_as(lambda column: column.cast(pa.binary())), {}),
+    "dictionary": (texts_as(lambda column: column.dictionary_encode()), {}),
+    "null column": (lambda table: table.append_column("negative_30", pa.nulls(len(table))), {}),
+    "NaN column": (lambda table: table.append_column("negative_30", [[math.nan] * len(table)]), {}),
+    "gzip, tiny groups": (lambda table: table, {"compression": "gzip", "row_group_size": 3}),
+    "no statistics": (lambda table: table, {"write_statistics": False, "compression": "none"}),
+}
+
+
+@pytest.mark.parametrize("change", PARQUET_CHANGES)
+@pytest.mark.parametrize("name", ["lenbalanced_680k", "owl_kd"])
+def test_ordinary_parquet_differences(configs, tmp_path, name, change):
+    source, options = configs[name]
+    convert, settings = PARQUET_CHANGES[change]
+    changed = rewritten(source, tmp_path / "a #1 [copy]", convert, **settings)
+    assert ways.built(changed, name, **options) == reference.rows(source, name, **options)
+
+
+def test_symlinks_empty_files_and_clutter(f2llm, tmp_path):
+    for path in f2llm.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    data.write(tmp_path / "empty.parquet", pa.table({"query": pa.array([], pa.string())}))
+    for clutter in ("README.md", "stats.json", "._paq.parquet", "nothing.jsonl"):
+        (tmp_path / clutter).touch()
+    data.write(tmp_path / ".cache" / "old.parquet", [data.f2llm_row("hidden")])
+    assert ways.built(tmp_path) == reference.rows(f2llm, "full")
+
+
+def test_names_pick_sources_files_and_languages(f2llm, owl):
+    assert summarize(f2llm, "full", include="paq").rows_read == 200
+    assert summarize(f2llm, "full", include="paq.parquet").rows_read == 100
+    assert summarize(f2llm, "full", include=["own C#+", "*77"]).rows_read == 200
+    assert ways.built(f2llm, exclude="imdb") == reference.rows(f2llm, "full", exclude=["imdb"])
+    assert ways.built(owl, "owl_kd", include="python") == reference.rows(
+        owl, "owl_kd", exclude="go"
+    )
+
+
+def test_evaluation_files_stay_out_of_training(tmp_path):
+    for name in ("nq/train-00000-of-00001", "nq/test-00000-of-00001", "fiqa_dev", "contest"):
+        data.write(tmp_path / f"{name}.parquet", [data.f2llm_row(name)])
+    rows = ways.built(tmp_path, metadata=True)
+    assert [row["source"] for row in rows] == ["contest", "nq"]
+    assert summarize(tmp_path, "full").dropped == {"evaluation_split": 2}
+    assert len(ways.built(tmp_path / "fiqa_dev.parquet")) == 1
+
+
+def passages(row, key="text"):
+    return [
+        [passage[key] for passage in row[f"{side}_passages"]] for side in ("positive", "negative")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "text_columns", "listed"),
+    [
+        (
+            (
+                "queries/nq-00000-of-00001",
+                "documents/nq-00000-of-00001",
+                "scores/nq-00000-of-00001",
+            ),
+            ("query", "document"),
+            list,
+        ),
+        (
+            (
+                "queries/train-00000-of-00001",
+                "documents/train-00000-of-00001",
+                "train/train-00000-of-00001",
+            ),
+            ("text", "text"),
+            str,
+        ),
+        (("queries", "documents", "train"), ("text", "text"), json.dumps),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".parquet", ".jsonl"])
+def test_lighton_and_pylate_tables(tmp_path, paths, text_columns, listed, suffix):
+    tables = (
+        [{"query_id": 7, text_columns[0]: "query"}],
+        [{"document_id": n, text_columns[1]: f"text {n}"} for n in (3, 1, 2, 0)],
+        [
+            {
+                "query_id": 7,
+                "document_ids": listed([2, 0, 1, 3]),
+                "scores": listed([4.0, 5.0, -1.0, 0.5]),
+            }
+        ],
+    )
+    write = data.write if suffix == ".parquet" else data.write_jsonl
+    for path, rows in zip(paths, tables, strict=True):
+        write(tmp_path / (path + suffix), rows)
+    (row,) = ways.built(tmp_path, "owl_kd")
+    assert list(row) == ["query_id", "query", "positive_passages", "negative_passages"]
+    assert (row["query_id"], passages(row)) == ("7", [["text 2"], ["text 1", "text 3"]])
+    assert passages(row, "score") == [[4.0], [-1.0, 0.5]]
+
+
+def test_float32_scores(tmp_path):
+    data.write_owl(tmp_path, "go", {"q": "query"}, {"a": "x", "b": "y"}, [])
+    scores = pa.array([[0.75, 0.25]], pa.large_list(pa.float32()))
+    table = pa.table({"query_id": ["q"], "document_ids": [["a", "b"]], "scores": scores})
+    data.write(next(tmp_path.glob("scores_go/*")), table)
+    assert passages(ways.built(tmp_path, "owl_kd")[0], "score") == [[0.75], [0.25]]
+
+
+@pytest.mark.parametrize("write", [data.write, data.write_jsonl])
+def test_tevatron_rows_keep_ids_titles_and_all_positives(tmp_path, write):
+    def passage(docid, title, text):
+        return {"docid": docid, "title": title, "text": text}
+
+    positives = [passage("p1", "Title", "one"), passage("p2", "", "two")]
+    given = {
+        "query_id": "own",
+        "query": "q",
+        "positive_passages": [*positives, passage("p3", "", " ")],
+        "negative_passages": [
+            passage("n1", "", "two"),
+            passage("n2", None, "a"),
+            passage(None, "T", "a "),
+        ],
+    }
+    path = write(tmp_path / ("a.parquet" if write is data.write else "a.jsonl"), [given])
+    negatives = [passage("n2", "", "a"), passage("99020cb24bd13238d907c65cc2b57c03", "T", "a ")]
+    expected = {**given, "positive_passages": positives, "negative_passages": negatives}
+    assert ways.built(path) == [expected]
+    for schema in ("sentence-transformers", "flagembedding"):
+        assert ways.built(path, schema=schema) == [reference.in_schema(expected, schema)]
+
+
+@pytest.mark.parametrize(
+    ("row", "negatives"),
+    [
+        ({"anchor": "q", "positive": "p", "negative": "n"}, ["n"]),
+        ({"query": "q", "positive": "p", "negative_10": "b", "negative_2": "a"}, ["a", "b"]),
+        ({"query": "q", "pos": ["p"], "neg": ["a", "", "a", "b"], "pos_scores": None}, ["a", "b"]),
+    ],
+)
+def test_tuples_and_flagembedding_rows(tmp_path, row, negatives):
+    for path in (
+        data.write(tmp_path / "a.parquet", [row]),
+        data.write_jsonl(tmp_path / "a.json", [row]),
+    ):
+        (built,) = ways.built(path)
+        assert (built["query_id"], built["query"], passages(built)) == (
+            "0",
+            "q",
+            [["p"], negatives],
+        )
+        assert list(built["positive_passages"][0]) == ["docid", "title", "text"]
+
+
+def test_the_threshold_is_set_by_the_weakest_positive(tmp_path):
+    row = {"query": "q", "pos": ["p", "r", "s"], "neg": ["a", "b", "s"]}
+    row |= {"pos_scores": [9, 4, math.nan], "neg_scores": [5, 1, 0]}
+    (built,) = ways.built(data.write_jsonl(tmp_path / "a.jsonl", [row]), nv_threshold=0.9)
+    assert passages(built) == [["p", "r"], ["b"]]
+
+
+@pytest.mark.parametrize("name", ["full", "owl_kd"])
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_our_output_reads_back_as_the_same_rows(configs, tmp_path, name, format):
+    source = configs[name][0]
+    build(name, source=source, out=tmp_path, format=format, metadata=True)
+    assert ways.built(tmp_path, name, metadata=True) == reference.rows(source, name, metadata=True)
+
+
+@pytest.mark.parametrize("schema", ["sentence-transformers", "flagembedding"])
+def test_scored_output_for_other_trainers_reads_back(owl, tmp_path, schema):
+    build("owl_kd", source=owl, out=tmp_path / "a.jsonl", schema=schema)
+    again = ways.built(tmp_path / "a.jsonl", "owl_kd")
+    for row, original in zip(again, reference.rows(owl, "owl_kd"), strict=True):
+        assert row["negative_passages"] == original["negative_passages"]
+
+
+def lines_of(rows, **settings):
+    return "".join(json.dumps(row, **settings) + "\n" for row in rows).encode()
+
+
+def upper_keys(value):
+    if isinstance(value, dict):
+        return {key.upper(): upper_keys(item) for key, item in value.items()}
+    return list(map(upper_keys, value)) if isinstance(value, list) else value
+
+
+JSONL_CHANGES = {
+    "BOM": lambda rows: b"\xef\xbb\xbf" + lines_of(rows),
+    "CRLF": lambda rows: lines_of(rows).replace(b"\n", b"\r\n"),
+    "blank lines": lambda rows: b"\xef\xbb\xbf\n" + lines_of(rows).replace(b"\n", b"\n \r\n\n"),
+    "no final newline": lambda rows: lines_of(rows)[:-1],
+    "raw U+2028": lambda rows: lines_of(rows, ensure_ascii=False),
+    "reordered keys": lambda rows: lines_of(rows, sort_keys=True),
+    "extra keys": lambda rows: lines_of(
+        {**r, f"x{n % 3}": [n, {}, ""][n % 3]} for n, r in enumerate(rows)
+    ),
+    "integer ids": lambda rows: lines_of({**r, "query_id": int(r["query_id"])} for r in rows),
+    "upper-case keys": lambda rows: lines_of(map(upper_keys, rows)),
+}
+
+
+@pytest.mark.parametrize("change", JSONL_CHANGES)
+def test_ordinary_jsonl_differences(f2llm, tmp_path, monkeypatch, change):
+    monkeypatch.setattr(jsonl, "GROUP_BYTES", 1000)  # so that lines straddle many groups
+    rows, options = reference.rows(f2llm, "full")[::3], {"size": 40, "neg_k": 3}
+    expected = ways.built(data.write_jsonl(tmp_path / "clean" / "a.jsonl", rows), **options)
+    (path := tmp_path / "a.jsonl").write_bytes(JSONL_CHANGES[change](rows))
+    assert ways.built(path, **options) == expected
+    (zipped := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert ways.built(path) == ways.built(zipped) == rows
+
+
+def test_a_broken_line_far_into_a_file_has_its_own_number(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "GROUP_BYTES", 100)
+    good = lines_of([{"query": "q", "pos": ["p"], "neg": ["n"]}])
+    (tmp_path / "a.jsonl").write_bytes(good * 40 + b"\n{oops\n" + good)
+    with pytest.raises(F2LLMError, match="line 42:"):
+        ways.built(tmp_path)
+
+
+def test_a_key_that_first_appears_late_is_read(tmp_path):
+    rows = [data.f2llm_row("q")] * 300 + [data.f2llm_row("q", "p", ["a", "b"])]
+    assert passages(ways.built(data.write_jsonl(tmp_path / "a.jsonl", rows))[-1])[1] == ["a", "b"]
+
+
+@pytest.mark.parametrize("schema", ["tevatron", "sentence-transformers", "pylate", "flagembedding"])
+def test_real_flagembedding_data(real, schema):
+    path = real / "flagembedding" / "msmarco.jsonl"
+    rows = ways.built(path, "owl_kd", nv_threshold=0.97)
+    for row in rows:
+        given = data.read_jsonl(path)[int(row["query_id"])]
+        passing = [
+            score for score in given["neg_scores"] if score < 0.97 * min(given["pos_scores"])
+        ]
+        assert sorted(passages(row, "score")[1]) == sorted(passing)[-7:]
+    prompt = {"prompt": given["prompt"]} if schema == "flagembedding" else {}
+    expected = [reference.in_schema(row, schema) | prompt for row in rows]
+    assert ways.built(path, "owl_kd", nv_threshold=0.97, schema=schema) == expected

@@ -25,8 +25,15 @@ EXECUTORS = ("local", "ray")
 MAX_DEFAULT_WORKERS = 8
 # Below this much input, starting workers costs more than they save.
 WORTH_WORKERS_BYTES = 100 << 20
-# loky would take a memory-mapped table for a leak, and restart the worker.
-_WORKER_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+_WORKER_ENVIRONMENT = {
+    # loky would take a memory-mapped table for a leak, and restart the worker.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
+    # BLAS goes unused, but its threads would spin at start-up.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each batch's memory back to the kernel, and fault it in again.
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+}
 _DEAD_WORKER = (
     "A worker died, most often for lack of memory. Run the same command again, perhaps with "
     "fewer workers: finished work is kept."

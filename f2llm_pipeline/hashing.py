@@ -63,23 +63,26 @@ class _Words:
     """Reads eight bytes at once from every text of an array."""
 
     def __init__(self, texts: pa.Array) -> None:
-        # The extra text keeps a read at the very end inside the buffer.
-        padded = pa.concat_arrays([texts, pa.array([" " * 8], TEXT)])
-        offsets = text_offsets(padded)
-        self.starts, self.lengths = offsets[:-2], np.diff(offsets[:-1])
-        self._words = np.ndarray(int(offsets[-1]) - 7, "<u8", padded.buffers()[2], strides=(1,))
+        offsets, data = text_offsets(texts), texts.buffers()[2]
+        self.starts, self.lengths = offsets[:-1], np.diff(offsets)
+        if data is None or data.size < 8:
+            data = bytes(data or b"").ljust(8)
+        self._words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
-    def at(self, position: Array | int) -> Array:
-        position = np.clip(position, 0, self.lengths)
-        inside = _LOW_BYTES[np.minimum(self.lengths - position, 8)]
-        return np.asarray(self._words[self.starts + position] & inside)
+    def at(self, positions: Array | int) -> Array:
+        """Bytes past the end of a text read as zero."""
+        wanted = self.starts + positions
+        # Near the end of the buffer, read a little earlier and shift.
+        read = np.minimum(wanted, len(self._words) - 1)
+        words = self._words[read] >> ((wanted - read) << 3).view(np.uint64)
+        return np.asarray(words & _LOW_BYTES.take(self.lengths - positions, mode="clip"))
 
 
 def sketch(texts: pa.Array) -> Array:
-    """A cheap hash of each text's length, start, middle and end. Equal texts agree on it."""
+    """A cheap hash of each text's length, start and end. Equal texts agree on it."""
     words = _Words(texts)
     sketches = words.lengths.astype(np.uint64)
-    for position in (0, words.lengths >> 1, words.lengths - 8):
+    for position in (0, np.maximum(words.lengths - 8, 0)):
         sketches = (sketches * _GOLDEN) ^ words.at(position)
     return mix(sketches)
 

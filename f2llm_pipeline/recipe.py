@@ -70,7 +70,7 @@ class Recipe:
         ("1",), parse.list_of(parse.weight), "each length bin's weight"
     )
     tokenizer: str = _option(MODERNBERT, parse.text, "tokenizer that counts: NAME[@REV] or folder")
-    max_length: int = _option(512, parse.integer(1), "cap on a query's token count")
+    max_length: int = _option(512, parse.integer(1, 32_768), "cap on a query's token count")
     metadata: bool = _option(False, parse.flag, "add source and task_type to Tevatron rows")
     schema: str = _option("tevatron", parse.one_of(*SCHEMAS), ", ".join(SCHEMAS))
     instruction: str = _option(

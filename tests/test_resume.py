@@ -24,7 +24,7 @@ limit, signal, changes = int(sys.argv.pop(1)), int(sys.argv.pop(1)), 0
 out = os.path.dirname(sys.argv[sys.argv.index("--out") + 1])
 def count(event, arguments):
     global changes
-    if event in ("os.rename", "os.remove", "shutil.rmtree", "shutil.copyfileobj") and out in str(arguments):
+    if event in ("os.rename", "os.remove", "shutil.rmtree") and out in str(arguments):
         changes += 1
         if changes == limit:
             os.kill(os.getpid(), signal)

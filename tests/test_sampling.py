@@ -101,6 +101,6 @@ def test_token_counts_agree_with_transformers_query_by_query():
     for alphabet in (tricky, [*marks, *"aeo " * 100]):
         queries += ["".join(rng.choices(alphabet, k=rng.randint(0, 12))) for _ in range(10_000)]
     name = reference.DEFAULTS["tokenizer"]
-    counted = find_tokenizer(name, None).count(pa.array(queries, pa.large_string())).tolist()
+    counted = find_tokenizer(name, None).count(pa.array(queries, pa.large_string()), 512).tolist()
     expected = map(len, reference.load_tokenizer(name)(queries)["input_ids"])
     assert [q for q, a, b in zip(queries, counted, expected, strict=True) if a != b] == []

@@ -46,10 +46,10 @@ def inspect_config(
 
 def _inspect(job: Job, executor: Executor) -> Report:
     recipe = job.recipe
-    tokenizer = job.tokenizer or find_tokenizer(recipe.tokenizer, None)
+    tokens = TokenCounts(job.tokenizer or find_tokenizer(recipe.tokenizer, None), recipe.max_length)
     own_threshold = [] if recipe.nv_threshold == "off" else [recipe.nv_threshold]
     passing = PassingNegatives(tuple(sorted({*_THRESHOLDS, *own_threshold})))
-    facts: list[Fact] = [TokenCounts(tokenizer), TaskTypes()]
+    facts: list[Fact] = [tokens, TaskTypes()]
     facts += [passing] if job.source.layout.is_scored else []
     gather(needs_of(job, *facts), job.cache, executor)
 
@@ -76,7 +76,7 @@ def _inspect(job: Job, executor: Executor) -> Report:
         "validation_rows": fates["validation"],
         "dropped": drops_of(fates),
         "sources": _sources(ledger),
-        **_lengths(ledger, TokenCounts(tokenizer)),
+        **_lengths(ledger, tokens),
         "download_bytes": sum(file.size for file in downloads(needed, job.cache)),
         "output_bytes": asdict(estimate_output(recipe, written)),
         "scores": _scores(ledger, passing) if job.source.layout.is_scored else None,
@@ -119,7 +119,7 @@ def _lengths(ledger: Ledger, tokens: TokenCounts) -> Report:
         heights = np.zeros(len(starts), int)
         mixes: list[Counter[str]] = [Counter() for _ in bins]
         for block in blocks:
-            lengths = block.fact(tokens).clip(max=recipe.max_length)
+            lengths = block.fact(tokens)
             heights += np.bincount(lengths // bar, minlength=len(starts))
             for number, rows in enumerate(np.bincount(bin_of(lengths, edges)).tolist()):
                 mixes[number][block.file.name] += rows

@@ -16,7 +16,7 @@ from f2llm_pipeline.cache import file_sha256
 SHARD_BYTES = 256 << 20
 # A streaming reader holds a row group or so of each shard that it has open.
 ROW_GROUP_BYTES = 4 << 20
-_JSON_ROWS = 64
+_JSON_ROWS = 32
 
 
 @dataclass

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
+import pyarrow as pa
+
 from f2llm_pipeline.cache import digest
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor, Task
@@ -74,9 +76,9 @@ class Staging:
                 path.replace(whole_path)
             else:
                 self._require(whole, whole.bytes)
-                with path.open("rb") as source, whole_path.open("r+b") as joined:
+                with pa.memory_map(str(path)) as source, whole_path.open("r+b") as joined:
                     joined.seek(whole.bytes)
-                    shutil.copyfileobj(source, joined, 1 << 20)
+                    joined.write(source.read_buffer())
                 path.unlink()
         whole.rows += part.rows
         whole.bytes += part.bytes

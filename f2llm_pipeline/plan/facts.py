@@ -84,13 +84,14 @@ class Usability(Fact):
 @dataclass(frozen=True)
 class TokenCounts(Fact):
     tokenizer: Tokenizer
+    cap: int
 
     @property
     def depends_on(self) -> object:
-        return self.tokenizer.fingerprint
+        return [self.tokenizer.fingerprint, self.cap]
 
     def of(self, batch: Candidates) -> Array:
-        return self.tokenizer.count(batch.query)
+        return self.tokenizer.count(batch.query, self.cap)
 
 
 class QueryDigests(Fact):

@@ -39,19 +39,21 @@ class Tokenizer:
     def fingerprint(self) -> object:
         return [None if self.is_local else self.name, self.revision]
 
-    def count(self, texts: pa.Array) -> Array:
-        """Token counts with special tokens, not capped."""
+    def count(self, texts: pa.Array, cap: int) -> Array:
+        """Token counts, special tokens included."""
         texts = texts.fill_null("")
         counts = np.zeros(len(texts), np.uint32)
         slow = np.ones(len(texts), bool)
         if self.fingerprint == [MODERNBERT, MODERNBERT_COMMIT]:
             slow = _may_differ(texts)
-            tokens = _quick(self).encode_batch_list(texts.filter(~slow).to_pylist(), parallel=False)
-            counts[~slow] = [len(ids) + _MODERNBERT_SPECIAL_TOKENS for ids in tokens]
+            encoded = texts.filter(~slow).cast(pa.large_binary()).to_pylist()
+            settings = {"pad_id": 0, "max_length": cap, "truncate": True, "parallel": False}
+            lengths = _quick(self).encode_batch_padded(encoded, **settings)[1]
+            counts[~slow] = lengths + _MODERNBERT_SPECIAL_TOKENS
         if slow.any():
-            encoded = _reference(self)(texts.filter(slow).to_pylist(), verbose=False)
-            counts[slow] = [len(ids) for ids in encoded["input_ids"]]
-        return counts
+            encoded = _reference(self)(texts.filter(slow).to_pylist(), verbose=False)["input_ids"]
+            counts[slow] = [len(ids) for ids in encoded]
+        return counts.clip(max=cap)
 
 
 def find_tokenizer(given: str, token: Token) -> Tokenizer:
@@ -84,7 +86,7 @@ def _download(name: str, file: str, revision: str | None, token: Token) -> Path:
 
 def _may_differ(texts: pa.Array) -> Array:
     """The quick tokenizer treats spaces before [MASK], and recent Unicode, in its own way."""
-    unsure = to_mask(pc.match_substring(texts, "[MASK]")).copy()
+    unsure = to_mask(pc.match_substring_regex(texts, r"\[MASK\]")).copy()
     if (beyond_ascii := ~to_mask(pc.string_is_ascii(texts))).any():
         recent = pc.match_substring_regex(texts.filter(beyond_ascii), _recent_character())
         unsure[beyond_ascii] |= to_mask(recent)

@@ -51,7 +51,7 @@ class Plan:
 def needs_of(job: Job, *extra: Fact) -> Iterator[tuple[list[Shard], Fact]]:
     facts: list[Fact] = [Usability.under(job.recipe), *extra]
     if job.tokenizer:
-        facts.append(TokenCounts(job.tokenizer))
+        facts.append(TokenCounts(job.tokenizer, job.recipe.max_length))
     if job.recipe.holdout or job.recipe.decontaminate:
         facts.append(QueryDigests())
     if job.recipe.dedupe:

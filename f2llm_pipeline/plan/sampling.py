@@ -24,7 +24,6 @@ def bin_labels(edges: Sequence[int]) -> list[str]:
 
 
 def bin_of(lengths: Array, edges: Sequence[int]) -> Array:
-    # No edge is above max_length, so the cap on a count never changes its bin.
     return np.searchsorted(edges, lengths, side="right")
 
 
@@ -77,6 +76,7 @@ def draw(ledger: Ledger, size: int) -> Supply:
 
 
 def _bins(block: Block) -> Array:
-    if block.job.tokenizer is None:
+    recipe, tokenizer = block.job.recipe, block.job.tokenizer
+    if tokenizer is None:
         return np.zeros(len(block.rows), np.uint8)
-    return bin_of(block.fact(TokenCounts(block.job.tokenizer)), block.job.recipe.length_edges)
+    return bin_of(block.fact(TokenCounts(tokenizer, recipe.max_length)), recipe.length_edges)

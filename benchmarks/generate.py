@@ -59,6 +59,7 @@ class Prose:
 
     def __init__(self, shape):
         self.rng = np.random.default_rng(shape.seed)
+        self.tokens_a_word = 1 if shape.latin else 3
         counts = Counter(re.findall(r"[A-Za-z]+[.,]?", " ".join(topics.values())))
         words = [w + " " if shape.latin else w.translate(TO_CYRILLIC) + " " for w in counts]
         words += ['"so" ', "end.\n", "café "]
@@ -85,6 +86,7 @@ class Prose:
         """About 79%, 15% and 6% fall in the three length bins."""
         kind = self.rng.choice(3, rows, p=[0.79, 0.15, 0.06])
         counts = self.rng.integers(np.array([3, 80, 270])[kind], np.array([14, 130, 330])[kind])
+        counts = counts // self.tokens_a_word + (self.tokens_a_word > 1)
         return _prefixed(instruction, self.of_words(counts))
 
 

@@ -8,11 +8,21 @@ import datasets
 
 from benchmarks import script
 
+TEXT = datasets.Value("string")
+PASSAGES = [{"docid": TEXT, "title": TEXT, "text": TEXT}]
+FEATURES = datasets.Features(
+    query_id=TEXT, query=TEXT, positive_passages=PASSAGES, negative_passages=PASSAGES
+)
+
 
 def ours(source, name="full", **settings):
     from f2llm_tevatron import load_dataset
 
     return load_dataset(source, name=name, split="train", **settings)
+
+
+def script_stream(source, features):
+    return datasets.IterableDataset.from_generator(script.full, features, {"source": source})
 
 
 def count(rows):
@@ -31,9 +41,8 @@ USES = {
         datasets.Dataset.from_generator(script.full, gen_kwargs={"source": source}).num_rows
     ),
     "stream": lambda source: count(ours(source, streaming=True)),
-    "stream-script": lambda source: count(
-        datasets.IterableDataset.from_generator(script.full, gen_kwargs={"source": source})
-    ),
+    "stream-script": lambda source: count(script_stream(source, FEATURES)),
+    "stream-bare-script": lambda source: count(script_stream(source, None)),
     "shuffle": lambda source: count(islice(ours(source, streaming=True).shuffle(seed=0), 100_000)),
     "first-row": first_row,
 }

@@ -18,7 +18,8 @@ ONE_FILE = {"files": {"paq": 1}}
 def _against(ours, other):
     if other is None:
         return ""
-    return f"{other}: **{other.seconds / ours.seconds:.2f}×**, {other.megabytes / ours.megabytes:.1f}× memory"
+    speed, memory = other.seconds / ours.seconds, other.megabytes / ours.megabytes
+    return f"**{speed:.2f}×** ({other.seconds:.1f} s; {memory:.1f}× the memory)"
 
 
 def targets(bench):
@@ -37,11 +38,12 @@ def targets(bench):
     runs = [scripts[name] for name in SAMPLED]
     three = Cost(sum(cost.seconds for cost in runs), max(cost.megabytes for cost in runs), "")
     row("the three sampled configs in one build", ours, _against(ours, three), "", "")
-    for use, label in (
-        ("prepare", "prepared `full`, `num_proc=2`"),
-        ("stream", "iterating `full`"),
+    for use, label, baseline in (
+        ("prepare", "prepared `full`, `num_proc=2`", "prepare-script"),
+        ("stream", "iterating `full`, features declared", "stream-script"),
+        ("stream", "the same, against a script that declares none", "stream-bare-script"),
     ):
-        ours, script = (bench.module("loads", each, f2llm) for each in (use, f"{use}-script"))
+        ours, script = (bench.module("loads", each, f2llm) for each in (use, baseline))
         row(label, ours, _against(ours, script), "", "")
 
 

@@ -7,21 +7,8 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-WORDS = [
-    "the",
-    "of",
-    "river",
-    "stone",
-    '"quoted"',
-    "back\\slash",
-    "naïve",
-    "東京",
-    "line\nbreak",
-    "🙂",
-    "tab\tbed",
-    "a\u2028b",
-    "x",
-]
+WORDS = ["the", "of", "river", "stone", '"quoted"', "back\\slash", "naïve", "東京", "line\nbreak"]
+WORDS += ["🙂", "tab\tbed", "a\u2028b", "x"]
 SEARCH = "Instruct: Given a question, retrieve passages.\nQuery: "
 HOLES = (None, "", " \n", "\u3000")
 

@@ -161,7 +161,8 @@ def test_ranks_get_equal_shares_and_no_row_twice(stream):
 def test_an_abandoned_iterator_lets_python_exit_cleanly(f2llm):
     code = (
         "import sys, f2llm_tevatron as f;"
-        "rows = iter(f.load_dataset(sys.argv[1], 'full', split='train', streaming=True).shuffle(buffer_size=9));"
+        "stream = f.load_dataset(sys.argv[1], 'full', split='train', streaming=True);"
+        "rows = iter(stream.shuffle(buffer_size=9));"
         "next(rows)"
     )
     outcome = ways.process(f2llm, command=(sys.executable, "-c", code))

@@ -10,11 +10,11 @@ from tests import data, reference, ways
 
 QUERIES = ['"Who"  wrote it?', "what is a café", "left alone", "12"]
 FILES = {
-    "queries.jsonl": '{"_id": "1", "text": "\\"who\\" wrote it ?"}\n\n{"text": "WHAT is a cafe\u0301"}',
+    "queries.jsonl": '{"text": "\\"who\\" wrote it ?"}\n\n{"text": "WHAT is a cafe\u0301"}',
     "plain.txt": '\ufeff"who" wrote it?\r\n\r\nInstruct:less\r\nWhat is a Café\r\n',
     "ids.tsv": '12\t"who" wrote it?\n13\twhat is a café\n',
     "tabs.txt": '12\t"who" wrote it?\n13\twhat is a café\n',
-    "quoted.tsv": 'id\tQuery\tanswer\n12\t"""who"" wrote it?"\tleft alone\n13\t"what is\na café"\tx\n',
+    "quoted.tsv": 'id\tQuery\tanswer\n12\t"""who"" wrote it?"\t12\n13\t"what is\na café"\tx\n',
     "id last.tsv": '"who" wrote it?\t12\nwhat is a café\t13\n',
     "zipped.tsv.gz": '12\t"who" wrote it?\n13\twhat is a café\n',
 }

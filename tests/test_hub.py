@@ -1,4 +1,4 @@
-"""Reading from and pushing to a loopback Hub, through the real clients in processes of their own."""
+"""Reading from and pushing to a loopback Hub, with the real clients in their own processes."""
 
 import itertools
 import json
@@ -18,14 +18,16 @@ F2LLM, OWL = "codefuse-ai/F2LLM", "Shuu12121/owl_code_search_hard_negative_datas
 TOKENIZER = "models--answerdotai--ModernBERT-base"
 OURS = """
 import json, sys, f2llm_tevatron
-print(json.dumps([list(f2llm_tevatron.load_dataset(split="train", **call)) for call in json.loads(sys.argv[1])]))
+calls = json.loads(sys.argv[1])
+print(json.dumps([list(f2llm_tevatron.load_dataset(split="train", **call)) for call in calls]))
 """
 STOCK = """
 import json, sys
 sys.modules["f2llm_tevatron"] = sys.modules["f2llm_pipeline"] = None
 import datasets
 datasets.config.USE_PARQUET_EXPORT = False
-print(json.dumps([list(datasets.load_dataset(split="train", **call)) for call in json.loads(sys.argv[1])]))
+calls = json.loads(sys.argv[1])
+print(json.dumps([list(datasets.load_dataset(split="train", **call)) for call in calls]))
 """
 
 

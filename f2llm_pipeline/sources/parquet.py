@@ -15,8 +15,9 @@ from f2llm_pipeline.sources.contents import BATCH_BYTES, BATCH_ROWS, Contents
 from f2llm_pipeline.sources.files import SourceFile, refuse_lfs_pointer
 from f2llm_pipeline.sources.ranges import RangeReader
 
-# What one remote reader holds, over all columns. More means fewer requests but a later first row.
-_READ_AHEAD_BYTES = 64 << 20
+# What one remote reader holds, over all columns. More means fewer requests, but a later first row,
+# and `.shuffle()` opens ten readers at once.
+_READ_AHEAD_BYTES = 48 << 20
 _LARGEST_REQUEST = 8 << 20
 _PRELOAD_BYTES = 16 << 20
 _FIRST_BATCH_ROWS = 16
@@ -109,11 +110,11 @@ def batches(file: SourceFile, groups: Sequence[int], names: list[str]) -> Iterat
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        rows = _FIRST_BATCH_ROWS
+        rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 2 if remote else BATCH_BYTES
         for run in _preloaded_runs(stream, footer, groups, leaves) if remote else [groups]:
             for batch in reader.iter_batches(rows, run, names, use_threads=not remote):
                 # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-                fitting = BATCH_BYTES * len(batch) // max(1, batch.get_total_buffer_size())
+                fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
                 rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
                 reader.reader.set_batch_size(rows)
                 yield batch

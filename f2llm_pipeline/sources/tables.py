@@ -1,10 +1,11 @@
 """A file of rows, whatever its format: named columns in batches of a steady size."""
 
+import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -154,19 +155,21 @@ class Table:
             raise
 
 
+@cache
+def _decoders(process: int) -> ThreadPoolExecutor:
+    """Shared by a process's readers, because each thread keeps a heap. A fork needs its own."""
+    return ThreadPoolExecutor(2)
+
+
 def _read_ahead(items: Iterator[T]) -> Iterator[T]:
     """Decode the next item while the caller works on this one.
 
-    One job at a time goes to a pool, so an abandoned iterator leaves no thread waiting.
+    One job at a time goes to the pool, so an abandoned iterator leaves no thread waiting.
     """
-    pool = ThreadPoolExecutor(1)
-    try:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-    finally:
-        pool.shutdown(wait=False)
+    coming = _decoders(os.getpid()).submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = _decoders(os.getpid()).submit(next, items, None)
+        yield item
 
 
 def open_tables(files: Sequence[SourceFile], cache: Cache, executor: Executor) -> list[Table]:

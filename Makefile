@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# To test one release of `datasets`: make test VENV=.venv-3.6 WITH=datasets==3.6.0
+WITH ?=
+TESTS ?=
+
+.PHONY: demo test lint test-install test-training benchmark dataset-infos
+.PRECIOUS: $(VENV)/has-%
+
+demo: $(VENV)/has-plot
+	$(BIN)/f2llm-tevatron demo
+	@echo "To have the command on your PATH: . $(BIN)/activate"
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto $(TESTS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-install: $(VENV)/has-test
+	$(BIN)/pytest -q tests/install
+
+# Needs PyTorch, which nothing else does.
+test-training: $(VENV)/has-test $(VENV)/has-examples
+	$(BIN)/pytest -q tests/training
+
+benchmark: $(VENV)/has-benchmark
+	$(BIN)/python -m benchmarks $(SUITES)
+
+dataset-infos: $(VENV)/has-test
+	$(BIN)/python -c "import json, f2llm_tevatron, f2llm_pipeline.dataset_infos as infos; \
+	print(json.dumps(infos.dataset_infos(f2llm_tevatron.F2LLMTevatron), indent=1))" > dataset_infos.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(WITH)
+	touch $@

@@ -1,0 +1,28 @@
+"""The package as users install it, run outside the checkout."""
+
+import subprocess
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_wheel_and_a_git_url_each_run_the_demo(tmp_path):
+    venv.create(tmp_path / "env", with_pip=True)
+
+    def run(program, *arguments):
+        line = [tmp_path / "env" / "bin" / program, *arguments]
+        return subprocess.run(
+            line, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    run("pip", "wheel", "--quiet", "--no-deps", ROOT)
+    for number, requirement in enumerate([*tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"]):
+        run("pip", "install", "--quiet", requirement)
+        assert "<100: 50, 100-299: 50" in run("f2llm-tevatron", "demo", "--out", f"demo-{number}")
+        assert "site-packages" in run(
+            "python", "-c", "import f2llm_tevatron as f; print(f.__file__)"
+        )
+        run("pip", "uninstall", "--quiet", "--yes", "f2llm-tevatron")
+    assert number == 1
+    assert "torch==" not in run("pip", "freeze")

@@ -1,0 +1,71 @@
+"""Real training steps and data loaders on a CPU. These need PyTorch: `make test-training`."""
+
+import re
+import sys
+from pathlib import Path
+
+import datasets
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from torch.utils.data import DataLoader
+
+from f2llm_tevatron import build, load_dataset, split_by_rank
+from tests import reference, ways
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize("name", ["stream_lenbalanced", "distil_owl"])
+def test_a_notebook_trains_and_plots_a_falling_loss(tmp_path, name):
+    notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell("sum(losses[-4:]) < sum(losses[:4])"))
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    plot, verdict = (cell.outputs[-1].data for cell in notebook.cells[-2:])
+    assert "image/png" in plot
+    assert verdict["text/plain"] == "True"
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_two_ranks_with_two_workers_each_get_equal_shares(start_method):
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
+    outcome = ways.process(
+        "--nproc-per-node=2", EXAMPLES / "multi_gpu.py", command=torchrun, start_method=start_method
+    )
+    epochs = re.findall(r"rows by rank \[(\d+), (\d+)\], (\d+) distinct", outcome.stdout)
+    assert (outcome.returncode, len(epochs)) == (0, 2), outcome.stderr
+    for first, second, distinct in (map(int, epoch) for epoch in epochs):
+        assert first == second
+        assert 148 <= distinct == first + second <= 150
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("name", ["full", "owl_kd"])
+def test_loader_workers_see_each_row_once(configs, name, start_method):
+    source = configs[name][0]
+    rows = load_dataset(source, name=name, split="train", streaming=True)
+    next(iter(rows))  # a peek must not upset the workers
+    loader = DataLoader(rows, batch_size=None, num_workers=2, multiprocessing_context=start_method)
+    assert sorted(map(str, loader)) == sorted(map(str, reference.rows(source, name)))
+
+
+def test_a_built_folder_splits_evenly_and_resumes_exactly(f2llm, tmp_path):
+    build("full", source=f2llm, out=tmp_path, shuffle=True)
+
+    def stream():
+        return datasets.load_dataset(str(tmp_path), name="full", split="train", streaming=True)
+
+    def batches(rank):
+        loader = DataLoader(split_by_rank(stream(), rank, 2), 7, num_workers=2, collate_fn=list)
+        return [[row["query_id"] for row in batch] for batch in loader]
+
+    first, second = batches(0), batches(1)
+    assert list(map(len, first)) == list(map(len, second))
+    seen = [query_id for batch in first + second for query_id in batch]
+    assert len(set(seen)) == len(seen) >= len(list(stream())) - 2
+
+    started, resumed = split_by_rank(stream(), 1, 2), split_by_rank(stream(), 1, 2)
+    rows = iter(started)
+    head = [next(rows) for _ in range(77)]
+    resumed.load_state_dict(started.state_dict())
+    assert head + list(resumed) == list(split_by_rank(stream(), 1, 2))

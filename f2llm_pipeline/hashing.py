@@ -64,18 +64,20 @@ class _Words:
 
     def __init__(self, texts: pa.Array) -> None:
         offsets, data = text_offsets(texts), texts.buffers()[2]
-        self.starts, self.lengths = offsets[:-1], np.diff(offsets)
+        self.starts: Array = offsets[:-1]
+        self.lengths: Array = np.diff(offsets)
         if data is None or data.size < 8:
             data = bytes(data or b"").ljust(8)
         self._words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
     def at(self, positions: Array | int) -> Array:
         """Bytes past the end of a text read as zero."""
-        wanted = self.starts + positions
+        wanted: Array = self.starts + positions
         # Near the end of the buffer, read a little earlier and shift.
-        read = np.minimum(wanted, len(self._words) - 1)
-        words = self._words[read] >> ((wanted - read) << 3).view(np.uint64)
-        return np.asarray(words & _LOW_BYTES.take(self.lengths - positions, mode="clip"))
+        read: Array = np.minimum(wanted, len(self._words) - 1)
+        words = self._words[read] >> ((wanted - read) * 8).view(np.uint64)
+        left: Array = self.lengths - positions
+        return np.asarray(words & _LOW_BYTES.take(left, mode="clip"))
 
 
 def sketch(texts: pa.Array) -> Array:

@@ -19,7 +19,7 @@ from filelock import FileLock
 from f2llm_pipeline.arrays import Array
 from f2llm_pipeline.cache import Cache, write_json
 
-_PACKAGES = ("asyncio", "concurrent", "email", "http", "json", "logging", "unittest", "urllib")
+_PACKAGES = ("asyncio", "email", "http", "json", "logging", "unittest", "urllib")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _TEACHER_DEPTH = 32
 _VOCABULARY = 2048

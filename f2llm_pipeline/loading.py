@@ -19,7 +19,7 @@ from f2llm_pipeline.output.spill import Bucket
 from f2llm_pipeline.output.staging import Staging, convert_all
 from f2llm_pipeline.plan.planner import Plan, make_plans, require_a_row
 from f2llm_pipeline.shards import Piece, convert
-from f2llm_pipeline.sources.source import fetch
+from f2llm_pipeline.sources.fetching import fetch
 from f2llm_pipeline.summary import Summary, Tally
 
 

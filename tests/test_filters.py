@@ -38,6 +38,8 @@ def test_evaluation_queries_are_dropped(source, tmp_path, name):
     ("name", "content", "message"),
     [
         ("a.tsv", b"who is it\tit is me\nwhy so\tjust so\n", "unclear which column"),
+        ("a.tsv", b"1,who is it\n2,why so\n", "no tab between"),
+        ("a.tsv", b"1\t\n2\t\n", "no tab between"),
         ("a.jsonl", b'{"text": "q"}\n{"title": "q"}\n', "line 2 has no text"),
         ("a.txt", "who".encode("utf-16"), "not UTF-8"),
         ("a.txt", b"\n", "empty"),

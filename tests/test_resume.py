@@ -1,5 +1,6 @@
 """Builds that are killed, starved of disk or run side by side."""
 
+import itertools
 import os
 import random
 import shutil
@@ -62,7 +63,9 @@ def test_a_killed_build_is_whole_or_plainly_unfinished_and_resumes(
     changes = int(cut_off(0, 0, "680k", out=calm, **options).stdout.split()[-1])
     allowed = [old, loads_as(calm)] + ["unfinished"] * (format == "jsonl")
 
-    for moment in random.Random(0).sample(range(1, changes + 1), 6):
+    # The last few changes swap the new config in, which is where most can go wrong.
+    late = range(changes - 14, changes + 1, 2)
+    for moment in {*random.Random(0).sample(range(1, changes + 1), 4), *late}:
         folder = shutil.copytree(start, tmp_path / f"cut at {moment}")
         assert cut_off(moment, signal.SIGKILL, "680k", out=folder, **options).returncode == -9
         assert loads_as(folder) in allowed
@@ -144,3 +147,16 @@ def test_builds_into_one_folder_take_turns(f2llm, tmp_path):
     for name in names:
         assert ways.stock(tmp_path, name) == reference.rows(f2llm, name, size=30)
     assert ways.cli("check", tmp_path).returncode == 0
+
+
+def test_a_swap_that_was_cut_off_does_not_outlast_a_build_of_the_old_recipe(f2llm, tmp_path):
+    options = {"source": f2llm, "size": 9}
+    build("680k", out=tmp_path / "old", **options)
+    for moment in itertools.count(1):
+        folder = shutil.copytree(tmp_path / "old", tmp_path / str(moment))
+        cut_off(moment, signal.SIGKILL, "680k", out=folder, seed=1, **options)
+        if list(folder.rglob("publishing.json")):
+            break
+    assert "cut off" in ways.cli("check", folder).stderr
+    build("680k", out=folder, **options)
+    assert ways.contents(folder) == ways.contents(tmp_path / "old")

@@ -5,7 +5,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from f2llm_pipeline.plan.lengths import find_tokenizer
+from f2llm_pipeline.queries.lengths import find_tokenizer
 from f2llm_tevatron import F2LLMError, summarize
 from tests import data, reference, ways
 

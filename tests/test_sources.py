@@ -276,3 +276,11 @@ def test_real_flagembedding_data(real, schema):
     prompt = {"prompt": given["prompt"]} if schema == "flagembedding" else {}
     expected = [reference.in_schema(row, schema) | prompt for row in rows]
     assert ways.built(path, "owl_kd", nv_threshold=0.97, schema=schema) == expected
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_source_of_overlapping_configs_needs_a_choice(f2llm, tmp_path, format):
+    build(["full", "680k"], source=f2llm, out=tmp_path, format=format, size=9)
+    with pytest.raises(F2LLMError, match="several configs"):
+        ways.built(tmp_path)
+    assert ways.built(tmp_path, include="*680k*") == reference.rows(f2llm, "680k", size=9)

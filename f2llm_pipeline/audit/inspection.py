@@ -13,12 +13,12 @@ from f2llm_pipeline.executors import Executor, LocalWorkers
 from f2llm_pipeline.job import Job, Opener, SourceName
 from f2llm_pipeline.plan.facts import Fact, PassingNegatives, TaskTypes, TokenCounts, gather
 from f2llm_pipeline.plan.ledger import Block, Ledger
-from f2llm_pipeline.plan.lengths import find_tokenizer
 from f2llm_pipeline.plan.planner import decide, needs_of
 from f2llm_pipeline.plan.sampling import bin_labels, bin_of
 from f2llm_pipeline.plan.sizes import estimate_output
+from f2llm_pipeline.queries.lengths import find_tokenizer
 from f2llm_pipeline.recipe import TASKS
-from f2llm_pipeline.sources.source import downloads
+from f2llm_pipeline.sources.fetching import downloads
 from f2llm_pipeline.summary import Fate, count_fates, drops_of
 
 Report = dict[str, Any]
@@ -26,7 +26,7 @@ Report = dict[str, Any]
 # For configs that have no bins of their own.
 _SHOWN_EDGES = (100, 300)
 _THRESHOLDS = (0.8, 0.85, 0.9, 0.95, 0.97, 0.99, 1.0)
-_HISTOGRAM_BARS = 64
+_HISTOGRAM_BARS = 50
 _ELIGIBLE = (Fate.TRAIN, Fate.NOT_SAMPLED)
 
 
@@ -108,6 +108,7 @@ def _lengths(ledger: Ledger, tokens: TokenCounts) -> Report:
     recipe = ledger.job.recipe
     edges = recipe.length_edges or [edge for edge in _SHOWN_EDGES if edge <= recipe.max_length]
     bins: list[Report] = [{"tokens": label} for label in bin_labels(edges)]
+    overall: Report = {"tokens": "all"}
     bar = max(1, recipe.max_length // _HISTOGRAM_BARS)
     starts = np.arange(0, recipe.max_length + 1, bar)
     histogram: Report = {"starts": starts.tolist(), "width": bar, "edges": list(edges)}
@@ -124,9 +125,9 @@ def _lengths(ledger: Ledger, tokens: TokenCounts) -> Report:
             for number, rows in enumerate(np.bincount(bin_of(lengths, edges)).tolist()):
                 mixes[number][block.file.name] += rows
         histogram[stage] = heights.tolist()
-        for entry, mix in zip(bins, mixes, strict=True):
+        for entry, mix in zip([*bins, overall], [*mixes, sum(mixes, Counter())], strict=True):
             entry |= {stage: mix.total(), f"{stage}_sources": dict((+mix).most_common())}
-    return {"bins": bins, "histogram": histogram}
+    return {"bins": bins, "all_lengths": overall, "histogram": histogram}
 
 
 def _scores(ledger: Ledger, passing: PassingNegatives) -> Report:

@@ -50,7 +50,7 @@ def _lengths(report: Report, axes: Any) -> None:
 def _mix(report: Report, axes: Any) -> None:
     mixes = {
         f"{entry['tokens']}\n{stage}": entry[f"{stage}_sources"]
-        for entry in report["bins"]
+        for entry in (*report["bins"], report["all_lengths"])
         for stage in _STAGES
     }
     totals = np.array([max(1, sum(mix.values())) for mix in mixes.values()])
@@ -67,16 +67,16 @@ def _mix(report: Report, axes: Any) -> None:
         bars.append(axes.bar(list(mixes), (100 - below) * (below > 0), bottom=below, color="#ddd"))
         labels.append("others")
     axes.set(title="Sources in each length bin", ylabel="% of the bin", ylim=(0, 100))
-    axes.tick_params(axis="x", labelsize=8)
+    axes.tick_params(axis="x", labelsize=7)
     axes.legend(bars[::-1], labels[::-1], fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _thresholds(report: Report, axes: Any) -> None:
     scores = report["scores"]
     thresholds = [point["threshold"] for point in scores["thresholds"]]
-    for counted in ("rows", "negatives"):
+    for counted, style in (("rows", "o-"), ("negatives", "x--")):
         counts = np.array([point[counted] for point in scores["thresholds"]])
-        axes.plot(thresholds, counts / max(1, counts[-1]) * 100, marker="o", label=counted)
+        axes.plot(thresholds, counts / max(1, counts[-1]) * 100, style, label=counted)
     if scores["nv_threshold"] != "off":
         axes.axvline(scores["nv_threshold"], color="black", linestyle=":", linewidth=1)
     axes.set(title="Kept at each threshold", xlabel="nv_threshold", ylabel="% of those kept at 1.0")

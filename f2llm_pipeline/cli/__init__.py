@@ -12,7 +12,7 @@ def run(argv: Sequence[str]) -> int:
     arguments = vars(make_parser().parse_args(argv))
     try:
         from f2llm_pipeline.cli import commands
-        from f2llm_pipeline.executors import keep_pandas_out
+        from f2llm_pipeline.executors.startup import keep_pandas_out
 
         keep_pandas_out()
         with explaining_os_errors():

@@ -23,12 +23,12 @@ from f2llm_pipeline.recipe import PRESETS, SAMPLE
 def run_build(**arguments: Any) -> int:
     for config, summary in build(**arguments).items():
         display.summary(config, summary)
-    display.say(f"Written to {arguments['out']}")
+    print(f"Written to {arguments['out']}")
     return 0
 
 
 def run_demo(out: str = "f2llm-demo") -> int:
-    display.say("Building five configs from the docstrings of Python's standard library…")
+    print("Building five configs from the docstrings of Python's standard library…")
     summaries = build([preset.name for preset in PRESETS], out=out, source=SAMPLE, progress=False)
     shown = "lenbalanced_680k"
     first_shard = (
@@ -37,7 +37,7 @@ def run_demo(out: str = "f2llm-demo") -> int:
     rows = next(pq.ParquetFile(first_shard).iter_batches()).to_pylist()
     display.overview(summaries)
     display.row(shown, min(rows, key=lambda row: len(row["query"])))
-    display.say(
+    print(
         f"\nLoad it:\n  datasets.load_dataset({out!r}, name={shown!r}, split='train')\n"
         f"Next, see what a recipe holds, then build it from the real F2LLM:\n"
         f"  f2llm-tevatron inspect {shown} --source sample\n"

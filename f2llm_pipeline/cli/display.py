@@ -19,10 +19,6 @@ _SOURCES_A_BIN = 4
 _SHOWN_CHARACTERS = 110
 
 
-def say(text: str) -> None:
-    print(text)
-
-
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     if not (rows := list(rows)):
         return
@@ -70,25 +66,27 @@ def row(config: str, values: Mapping[str, Any]) -> None:
             text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS), ensure_ascii=False
         )
 
-    say(f"\nRow {values['query_id']} of {config}:\n  query     {clip(values['query'])}")
-    say(f"  positive  {clip(values['positive_passages'][0]['text'])}")
+    print(f"\nRow {values['query_id']} of {config}:\n  query     {clip(values['query'])}")
+    print(f"  positive  {clip(values['positive_passages'][0]['text'])}")
     for negative in values["negative_passages"][:2]:
-        say(f"  negative  {clip(negative['text'])}")
-    say(f"  ({len(values['negative_passages'])} negatives in all, each with a docid and a title)")
+        print(f"  negative  {clip(negative['text'])}")
+    print(f"  ({len(values['negative_passages'])} negatives in all, each with a docid and a title)")
 
 
 def pushed(push: Push) -> None:
     repo = f"{push.repo_id} ({'private' if push.private else 'public'})"
     changes = f"{len(push.added)} files ({_size(push.added_bytes)})"
     if push.commit is None:
-        say(f"Dry run: would {'create' if push.creates_repo else 'update'} {repo} with {changes}.")
+        print(
+            f"Dry run: would {'create' if push.creates_repo else 'update'} {repo} with {changes}."
+        )
         for verb, paths in (("add", push.added), ("delete", push.deleted)):
             for path in paths:
-                say(f"  {verb} {path}")
+                print(f"  {verb} {path}")
         return
-    say(f"Added {changes} and deleted {len(push.deleted)}.")
-    say(f"{repo} holds {', '.join(push.configs)} at commit {push.commit}.")
-    say(f"Load it:\n  datasets.load_dataset({push.repo_id!r}, name={push.configs[0]!r})")
+    print(f"Added {changes} and deleted {len(push.deleted)}.")
+    print(f"{repo} holds {', '.join(push.configs)} at commit {push.commit}.")
+    print(f"Load it:\n  datasets.load_dataset({push.repo_id!r}, name={push.configs[0]!r})")
 
 
 def _mix(sources: Mapping[str, int]) -> str:
@@ -106,31 +104,31 @@ def inspection(report: Report) -> None:
         ("query tokens", "stage", "rows", "sources"),
         (
             (entry["tokens"], stage, entry[stage], _mix(entry[f"{stage}_sources"]))
-            for entry in report["bins"]
+            for entry in (*report["bins"], report["all_lengths"])
             for stage in ("eligible", "kept")
         ),
     )
     if scores := report["scores"]:
         points = ((str(p["threshold"]), p["rows"], p["negatives"]) for p in scores["thresholds"])
         _table(("nv_threshold", "rows", "negatives"), points)
-        say(
+        print(
             f"\n{scores['missing_share']:.1%} of rows have no score for their positive (-1 in Owl)."
         )
     verdict = (
         "" if report["fits"] else f" size={report['size']} does not fit, so a build would fail."
     )
-    say(f"\nThe largest size that fits is {report['largest_size']}.{verdict}")
-    say(f"To download: {_size(report['download_bytes'])}.")
+    print(f"\nThe largest size that fits is {report['largest_size']}.{verdict}")
+    print(f"To download: {_size(report['download_bytes'])}.")
     if report["fits"]:
         parquet, jsonl = (_size(report["output_bytes"][kind]) for kind in ("parquet", "jsonl"))
-        say(f"Estimated output: {parquet} of Parquet, or {jsonl} of JSONL.")
+        print(f"Estimated output: {parquet} of Parquet, or {jsonl} of JSONL.")
 
 
 def folder_check(report: FolderReport) -> None:
     for problem in report.problems:
-        say(problem)
+        print(problem)
     outcome = "Build again to mend it." if report.problems else "All match their manifests."
-    say(f"Checked {report.files} files of {', '.join(report.configs)}. {outcome}")
+    print(f"Checked {report.files} files of {', '.join(report.configs)}. {outcome}")
 
 
 def file_check(report: FileReport) -> None:
@@ -139,4 +137,4 @@ def file_check(report: FileReport) -> None:
         ("problem", "rows", "first lines"),
         ((problem, each.rows, ", ".join(map(str, each.first_lines))) for problem, each in found),
     )
-    say(f"Checked {report.rows:,} rows: {len(found) or 'no'} kind(s) of problem.")
+    print(f"Checked {report.rows:,} rows: {len(found) or 'no'} kind(s) of problem.")

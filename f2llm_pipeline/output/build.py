@@ -17,7 +17,7 @@ from f2llm_pipeline.output.manifest import CONFIG_NAME
 from f2llm_pipeline.output.parts import WRITERS
 from f2llm_pipeline.output.space import require_room
 from f2llm_pipeline.output.staging import Staging, convert_all, sort_all
-from f2llm_pipeline.plan.planner import make_plans
+from f2llm_pipeline.plan.planner import Plan, make_plans
 from f2llm_pipeline.recipe import PRESET_BY_NAME, find_preset
 from f2llm_pipeline.sources.files import MANIFESTS
 from f2llm_pipeline.sources.hub_files import Token
@@ -85,28 +85,29 @@ def _build(
 ) -> dict[str, Summary]:
     destination.refuse_unfit(requests)
     # Planning comes before the lock, so that a refused build leaves no trace.
-    wanted = [request for request in requests if not destination.already_built(request)]
-    plans = make_plans([request.job for request in wanted], executor)
+    unbuilt = [request for request in requests if not destination.already_built(request)]
+    plans = _plan(unbuilt, executor)
     with destination.locked():
-        # Another build may have finished meanwhile.
+        # Another build may have finished, or replaced a config, meanwhile.
         destination.refuse_unfit(requests)
         summaries = {request.config: destination.already_built(request) for request in requests}
-        work = [
-            (request, Staging(plan, destination.target(request)))
-            for request, plan in zip(wanted, plans, strict=True)
-            if summaries[request.config] is None
-        ]
-        if stagings := [staging for _, staging in work]:
-            try:
+        unbuilt = [request for request in requests if summaries[request.config] is None]
+        plans |= _plan([request for request in unbuilt if request.config not in plans], executor)
+        stagings = [Staging(plans[each.config], destination.target(each)) for each in unbuilt]
+        if stagings:
+            with closing(executor):  # no worker may outlive the lock
                 require_room(destination.path, stagings, executor, download)
                 convert_all(stagings, executor, download)
                 sort_all(stagings, executor)
-            finally:
-                executor.close()  # no worker may outlive the lock
-        for request, staging in work:
+        for request, staging in zip(unbuilt, stagings, strict=True):
             destination.publish(request, staging)
             summaries[request.config] = staging.summary()
     return {config: summary for config, summary in summaries.items() if summary}
+
+
+def _plan(requests: list[Request], executor: Executor) -> dict[str, Plan]:
+    plans = make_plans([request.job for request in requests], executor)
+    return {request.config: plan for request, plan in zip(requests, plans, strict=True)}
 
 
 def _destination(out: Path) -> Destination:

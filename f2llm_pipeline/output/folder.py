@@ -66,6 +66,8 @@ class Folder(Destination):
             yield
 
     def refuse_unfit(self, requests: Sequence[Request]) -> None:
+        if (self.path / JOURNAL).exists():
+            return  # files are on the move; this is asked again under the lock
         read_card(self.path)
         manifests = read_manifests(self.path)
         rebuilt = {request.config for request in requests}

@@ -15,7 +15,7 @@ from f2llm_pipeline.plan.facts import gather
 from f2llm_pipeline.plan.planner import decide, needs_of
 from f2llm_pipeline.plan.sizes import estimate_output
 from f2llm_pipeline.shards import Piece
-from f2llm_pipeline.sources.source import copies_bytes, downloads
+from f2llm_pipeline.sources.fetching import copies_bytes, downloads
 
 # Estimates come from footers, so only a large excess is a certain one.
 _MARGIN = 1.5

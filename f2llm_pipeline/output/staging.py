@@ -24,7 +24,7 @@ from f2llm_pipeline.output.sink import (
 from f2llm_pipeline.output.spill import Bucket, buckets
 from f2llm_pipeline.plan.planner import Plan, require_a_row
 from f2llm_pipeline.shards import Piece, Shard
-from f2llm_pipeline.sources.source import fetch
+from f2llm_pipeline.sources.fetching import fetch
 from f2llm_pipeline.summary import Summary
 
 

@@ -18,11 +18,12 @@ from f2llm_pipeline.candidates import ABSENT, Candidates
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.hashing import hash128, mix
 from f2llm_pipeline.negatives import judge
-from f2llm_pipeline.plan.evaluation import as_digests, query_digests
-from f2llm_pipeline.plan.lengths import Tokenizer
+from f2llm_pipeline.queries.evaluation import as_digests, query_digests
+from f2llm_pipeline.queries.lengths import Tokenizer
 from f2llm_pipeline.recipe import MAX_PASSAGES, TASKS, Recipe
 from f2llm_pipeline.shards import Shard
-from f2llm_pipeline.sources.source import RowFile, fetch
+from f2llm_pipeline.sources.fetching import fetch
+from f2llm_pipeline.sources.source import RowFile
 from f2llm_pipeline.summary import Fate
 
 

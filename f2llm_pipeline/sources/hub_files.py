@@ -17,6 +17,7 @@ from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.sources.files import SourceFile, data_paths
 
 Token = str | bool | None
+_INFO_TIMEOUT_SECONDS = 20
 logger = logging.getLogger("f2llm_tevatron")
 
 
@@ -80,8 +81,9 @@ def list_hub(
     """The commit that `revision` names now, and its data files."""
     api = huggingface_hub.HfApi(token=token)
     last_commit = cache.path("commits", constants.ENDPOINT, repo, revision or "main")
+    ask = partial(api.dataset_info, repo, revision=revision, timeout=_INFO_TIMEOUT_SECONDS)
     try:
-        commit = str(hub.call(repo, lambda: api.dataset_info(repo, revision=revision).sha))
+        commit = str(hub.call(repo, lambda: ask().sha))
         write_json(last_commit, commit)
     except hub.UnreachableError:
         if not (commit := cache.get(last_commit) or revision or ""):

@@ -1,12 +1,9 @@
 """An opened source: its files of rows, in order, ready to be planned and read."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,28 +12,16 @@ from f2llm_pipeline.arrays import TEXT, Array
 from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.candidates import Candidates
 from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.executors import Executor, Task
+from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.instructions import infer_tasks, strip_instructions
-from f2llm_pipeline.recipe import SAMPLE, TASKS, Recipe
-from f2llm_pipeline.sources import hub_files, names
-from f2llm_pipeline.sources.files import DATA_SUFFIXES, SourceFile, list_local
+from f2llm_pipeline.recipe import PRESETS, TASKS, Recipe
+from f2llm_pipeline.sources import names
+from f2llm_pipeline.sources.files import SourceFile
 from f2llm_pipeline.sources.layouts import recognise
-from f2llm_pipeline.sources.layouts.base import Joined, Layout
-from f2llm_pipeline.sources.sample import sample_folder
+from f2llm_pipeline.sources.layouts.base import Layout
+from f2llm_pipeline.sources.origin import Origin
 from f2llm_pipeline.sources.tables import Table, open_tables
 from f2llm_pipeline.summary import Fate
-
-_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a source is, and all of its data files."""
-
-    name: str | None  # a Hub id or "sample"; a local path is never published
-    commit: str | None
-    path: Path | None
-    files: list[SourceFile]
 
 
 @dataclass(frozen=True)
@@ -125,38 +110,13 @@ class Source:
         return [[f.fingerprint, f.first_id, f.is_evaluation_split] for f in self.files]
 
 
-def locate(
-    source: str | os.PathLike[str],
-    revision: str | None,
-    token: hub_files.Token,
-    cache: Cache,
-    scored_sample: bool,
-) -> Origin:
-    path = Path(source).expanduser()
-    on_hub = None if path.exists() or source == SAMPLE else _HUB_ID.fullmatch(os.fspath(source))
-    if on_hub and not os.fspath(source).lower().endswith(DATA_SUFFIXES):
-        repo = on_hub["repo"]
-        commit, files = hub_files.list_hub(repo, revision or on_hub["revision"], token, cache)
-        origin = Origin(repo, commit, None, files)
-    elif source != SAMPLE and not path.exists():
-        raise F2LLMError(f'{source} does not exist. Give a folder, a file, a Hub id or "sample".')
-    elif revision:
-        raise F2LLMError(f"revision applies only to a Hub source, not to {source}. Leave it out.")
-    elif source == SAMPLE:
-        origin = Origin(SAMPLE, None, None, list_local(sample_folder(cache, scored_sample)))
-    else:
-        origin = Origin(None, None, path.resolve(), list_local(path))
-    if not origin.files:
-        raise F2LLMError(f"{source} holds no Parquet or JSONL file. Give the folder that does.")
-    return origin
-
-
 def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
     included = _included(origin.files, recipe)
     tables = [table for table in open_tables(included, cache, executor) if table.contents.rows]
     if not tables:
         raise F2LLMError("The source has no rows. Check its files, and include and exclude.")
     layouts = recognise(tables, recipe.instruction == "strip", cache)
+    _refuse_overlapping_configs(layouts)
 
     first_ids: dict[str, int] = {}
     if not layouts[0].has_query_ids:
@@ -197,27 +157,11 @@ def _task_overrides(files: Sequence[SourceFile], recipe: Recipe) -> dict[str, st
     return overrides
 
 
-def _unready_lookups(files: Sequence[RowFile]) -> list[Joined]:
-    lookups = {lookup.key: lookup for file in files for lookup in file.layout.lookups}
-    return [lookup for lookup in lookups.values() if not lookup.is_ready]
-
-
-def copies_bytes(files: Sequence[RowFile]) -> int:
-    """What `fetch` will add to our cache."""
-    return sum(lookup.bytes for lookup in _unready_lookups(files))
-
-
-def downloads(files: Sequence[RowFile], cache: Cache) -> list[hub_files.HubFile]:
-    """What reading `files` needs that the Hub cache lacks."""
-    joined = [table for lookup in _unready_lookups(files) for table in lookup.tables]
-    needed = dict.fromkeys(table.file for table in (*(file.table for file in files), *joined))
-    remote = [file for file in needed if isinstance(file, hub_files.HubFile)]
-    return [file for file in remote if cache.not_before or not file.local_path()]
-
-
-def fetch(files: Sequence[RowFile], cache: Cache, executor: Executor, download: bool) -> None:
-    """Get ready to read `files` at full speed: download them, and copy what they join."""
-    if download:
-        hub_files.download(downloads(files, cache), cache.not_before > 0, executor.show_progress)
-    lookups = _unready_lookups(files)
-    executor.all("Joining", [Task(lookup.prepare, lookup.rows, lookup.bytes) for lookup in lookups])
+def _refuse_overlapping_configs(layouts: Sequence[Layout]) -> None:
+    """A built folder, or the published reformat, holds several samples of the same rows."""
+    built = {name for preset in PRESETS for name in (preset.name, f"{preset.jsonl_stem}_train")}
+    if len(configs := sorted(built.intersection(layout.name for layout in layouts))) > 1:
+        raise F2LLMError(
+            f"The source holds several configs, whose rows would repeat: {', '.join(configs)}. "
+            "Choose one with include."
+        )

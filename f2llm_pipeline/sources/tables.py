@@ -18,7 +18,7 @@ from f2llm_pipeline.cache import Cache, write_json
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.recipe import MAX_PASSAGES
-from f2llm_pipeline.sources import jsonl, parquet
+from f2llm_pipeline.sources import jsonl, jsonl_batches, jsonl_index, parquet
 from f2llm_pipeline.sources.columns import ITEM_KINDS, Columns, Kinds, conform
 from f2llm_pipeline.sources.contents import BATCH_BYTES, BATCH_ROWS, Contents
 from f2llm_pipeline.sources.files import SourceFile
@@ -105,7 +105,7 @@ class Table:
 
     def _raw_batches(self, kinds: Kinds, groups: list[int]) -> Generator[Any, None, None]:
         if not self.file.is_parquet:
-            yield from jsonl.line_batches(self.file, self.contents, groups)
+            yield from jsonl_batches.line_batches(self.file, self.contents, groups)
             return
         spellings = [self.contents.columns[name] for name in kinds]
         if twins := next((names for names in spellings if len(names) > 1), None):
@@ -115,7 +115,7 @@ class Table:
     def _take(self, batch: Any, places: Array | None, kinds: Kinds) -> pa.RecordBatch:
         if not self.file.is_parquet:
             lines = batch if places is None else [batch[place] for place in places]
-            return jsonl.to_batch(self.file, self.contents, lines, kinds)
+            return jsonl_batches.to_batch(self.file, self.contents, lines, kinds)
         columns = {}
         for name, kind in kinds.items():
             try:
@@ -188,11 +188,11 @@ def open_tables(files: Sequence[SourceFile], cache: Cache, executor: Executor) -
 
     counts = {file: jsonl.group_count(file) for file in files if file not in known}
     tasks = [
-        Task(partial(jsonl.index_group, file, group), file.size // count, file.size // count)
+        Task(partial(jsonl_index.index_group, file, group), file.size // count, file.size // count)
         for file, count in counts.items()
         for group in range(count)
     ]
     indexes = iter(executor.all("Indexing", tasks, "B"))
     for file, count in counts.items():
-        keep(file, jsonl.join_indexes(file, list(islice(indexes, count))))
+        keep(file, jsonl_index.join_indexes(file, list(islice(indexes, count))))
     return [Table(file, known[file]) for file in files]

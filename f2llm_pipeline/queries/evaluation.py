@@ -105,6 +105,8 @@ def _query_column(rows: list[list[str]]) -> int:
             for place in filled
             if any(len(row[place].split()) > 1 for row in rows[1:] or rows if place < len(row))
         ]
+        if len(filled) < 2:
+            raise ValueError("it has no tab between an id and a query; name plain lines .txt")
         if len(worded) > 1 or (not worded and len(filled) > 2):
             raise ValueError("it is unclear which column holds the queries; name it `query`")
         column = (worded or filled)[-1]

@@ -1,0 +1,59 @@
+"""Tasks, and running them in this process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from f2llm_pipeline import progress
+
+T = TypeVar("T")
+
+DEAD_WORKER = (
+    "A worker died, most often for lack of memory. Run the same command again, perhaps with "
+    "fewer workers: finished work is kept."
+)
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    run: Callable[[], T]  # picklable
+    size: int  # in the unit of the progress bar
+    bytes: int  # roughly what it decodes
+
+
+Results = Iterator[tuple[int, T]]
+
+
+class Executor:
+    """Runs tasks one by one in this process. Subclasses spread them out."""
+
+    def __init__(self, show_progress: bool = True) -> None:
+        self.show_progress = show_progress
+
+    def each(self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> Results[T]:
+        """Yield each task's index and result as it finishes."""
+        sizes = [task.size for task in tasks]
+        with closing(progress.Bar(label, sizes, unit, self.show_progress)) as bar:
+            for index, result in self._run(tasks, bar) if tasks else ():
+                bar.finish(index)
+                yield index, result
+
+    def all(self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> list[T]:
+        results = dict(self.each(label, tasks, unit))
+        return [results[index] for index in range(len(tasks))]
+
+    def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
+        for index, task in enumerate(tasks):
+            with progress.listening(partial(bar.advance, index)):
+                result = task.run()
+            yield index, result
+
+    def close(self) -> None:
+        """Stop whatever is still running."""
+
+
+def largest_first(tasks: Sequence[Task[T]]) -> list[int]:
+    """Tasks of like size stay in order, so that output can be joined while work goes on."""
+    return sorted(range(len(tasks)), key=lambda index: -tasks[index].bytes.bit_length())

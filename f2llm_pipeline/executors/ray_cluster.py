@@ -1,0 +1,52 @@
+"""Running tasks on Ray."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from f2llm_pipeline import progress
+from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, largest_first
+from f2llm_pipeline.executors.startup import keep_pandas_out
+
+
+def _run_on_ray(run: Callable[[], T]) -> T:
+    keep_pandas_out()
+    return run()
+
+
+class RayCluster(Executor):
+    """Ray schedules the tasks, and reruns those whose worker dies."""
+
+    def __init__(self, address: str | None = None, show_progress: bool = True) -> None:
+        super().__init__(show_progress)
+        try:
+            import ray
+        except ImportError:
+            raise F2LLMError('Ray is not installed. In a clone: pip install ".[ray]"') from None
+        self._ray: Any = ray
+        self._owns_connection = not ray.is_initialized()
+        if self._owns_connection:
+            try:
+                ray.init(address, logging_level="error", include_dashboard=False)
+            except (ConnectionError, ValueError) as error:
+                raise F2LLMError(f"Ray could not start: {error} Check --ray-address.") from None
+
+    def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
+        ray = self._ray
+        remote = ray.remote(_run_on_ray)
+        running = {remote.remote(tasks[index].run): index for index in largest_first(tasks)}
+        try:
+            while running:
+                (finished,), _ = ray.wait(list(running))
+                yield running.pop(finished), ray.get(finished)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except ray.exceptions.RayError:
+            raise F2LLMError(DEAD_WORKER) from None
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+
+    def close(self) -> None:
+        if self._owns_connection:
+            self._ray.shutdown()

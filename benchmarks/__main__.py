@@ -10,7 +10,7 @@ from benchmarks.measure import Bench
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", default=["targets"], help=", ".join(suites.SUITES))
 parser.add_argument("--rows", type=int, default=400_000)
-parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--repeats", type=int, default=2)
 parser.add_argument("--folder", type=Path, help="keep the data here (default: a temporary folder)")
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as temporary:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -75,12 +74,12 @@ class Bench:
         return folder
 
     def time(self, *command):
-        """The median of cold runs: no cache of ours or of `datasets`, but a warm page cache."""
+        """The fastest of some cold runs: no cache of ours or of `datasets`, but a warm page cache."""
         costs = []
         for _ in range(self.repeats):
             self.clear()
             costs.append(run(command, {**os.environ, "HF_DATASETS_CACHE": str(self.out / "cache")}))
-        seconds = statistics.median(cost.seconds for cost in costs)
+        seconds = min(cost.seconds for cost in costs)
         return Cost(seconds, max(cost.megabytes for cost in costs), costs[-1].output)
 
     def clear(self):

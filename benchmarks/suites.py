@@ -38,13 +38,16 @@ def targets(bench):
     runs = [scripts[name] for name in SAMPLED]
     three = Cost(sum(cost.seconds for cost in runs), max(cost.megabytes for cost in runs), "")
     row("the three sampled configs in one build", ours, _against(ours, three), "", "")
-    for use, label, baseline in (
-        ("prepare", "prepared `full`, `num_proc=2`", "prepare-script"),
-        ("stream", "iterating `full`, features declared", "stream-script"),
-        ("stream", "the same, against a script that declares none", "stream-bare-script"),
-    ):
-        ours, script = (bench.module("loads", each, f2llm) for each in (use, baseline))
-        row(label, ours, _against(ours, script), "", "")
+    for use, baselines in {
+        "prepare": {"prepared `full`, `num_proc=2`": "prepare-script"},
+        "stream": {
+            "iterating `full`, features declared": "stream-script",
+            "the same, against a script that declares none": "stream-bare-script",
+        },
+    }.items():
+        ours = bench.module("loads", use, f2llm)
+        for label, baseline in baselines.items():
+            row(label, ours, _against(ours, bench.module("loads", baseline, f2llm)), "", "")
 
 
 def shapes(bench):
@@ -171,7 +174,7 @@ def remote(bench):
 
 
 def true_size(bench):
-    """The real row counts, with short passages. Needs about 45 GB of disk."""
+    """The real row counts, with short passages. Needs about 25 GB of disk."""
     big = {
         "paq": 469_386,
         "paq_part2": 469_385,

@@ -91,7 +91,9 @@ def _spans(footer: pq.FileMetaData, group: int, leaves: Sequence[int]) -> list[t
     return spans
 
 
-def batches(file: SourceFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
+def batches(
+    file: SourceFile, groups: Sequence[int], names: list[str], threads: bool
+) -> Iterator[pa.RecordBatch]:
     footer = _footer(file)
     wanted = {name.lower() for name in names}
     leaves = [
@@ -112,7 +114,7 @@ def batches(file: SourceFile, groups: Sequence[int], names: list[str]) -> Iterat
         )
         rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 2 if remote else BATCH_BYTES
         for run in _preloaded_runs(stream, footer, groups, leaves) if remote else [groups]:
-            for batch in reader.iter_batches(rows, run, names, use_threads=not remote):
+            for batch in reader.iter_batches(rows, run, names, use_threads=threads and not remote):
                 # A footer cannot tell how large dictionary-encoded rows are; a batch can.
                 fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
                 rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))

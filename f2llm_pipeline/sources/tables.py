@@ -1,13 +1,12 @@
 """A file of rows, whatever its format: named columns in batches of a steady size."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +21,8 @@ from f2llm_pipeline.sources import jsonl, jsonl_batches, jsonl_index, parquet
 from f2llm_pipeline.sources.columns import ITEM_KINDS, Columns, Kinds, conform
 from f2llm_pipeline.sources.contents import BATCH_BYTES, BATCH_ROWS, Contents
 from f2llm_pipeline.sources.files import SourceFile
+from f2llm_pipeline.sources.read_ahead import read_ahead
 
-T = TypeVar("T")
 Batch = tuple[Array, Columns]
 
 # Rows are padded to their batch's longest list, so one long list must shorten the batch.
@@ -88,7 +87,7 @@ class Table:
         read_before = np.cumsum([0, *(self.contents.group_rows[group] for group in needed)])
         skipped = edges[needed] - read_before[:-1]
         done = 0
-        with closing(self._raw_batches(kinds, needed)) as batches:
+        with closing(self._raw_batches(kinds, needed, wanted is not None)) as batches:
             for batch in batches:
                 counted = np.arange(done, done := done + len(batch))
                 numbers = counted + skipped[np.searchsorted(read_before, counted, "right") - 1]
@@ -103,14 +102,18 @@ class Table:
                 if high == len(wanted):
                     return
 
-    def _raw_batches(self, kinds: Kinds, groups: list[int]) -> Generator[Any, None, None]:
+    def _raw_batches(
+        self, kinds: Kinds, groups: list[int], sampled: bool
+    ) -> Generator[Any, None, None]:
         if not self.file.is_parquet:
             yield from jsonl_batches.line_batches(self.file, self.contents, groups)
             return
         spellings = [self.contents.columns[name] for name in kinds]
         if twins := next((names for names in spellings if len(names) > 1), None):
             raise F2LLMError(f"{self.file.path} has the columns {twins}. Remove one of them.")
-        yield from _read_ahead(parquet.batches(self.file, groups, [n for (n,) in spellings]))
+        # Decoding outweighs the rest only for a sample. Elsewhere its threads would be in the way.
+        names = [name for (name,) in spellings]
+        yield from read_ahead(parquet.batches(self.file, groups, names, threads=sampled))
 
     def _take(self, batch: Any, places: Array | None, kinds: Kinds) -> pa.RecordBatch:
         if not self.file.is_parquet:
@@ -153,23 +156,6 @@ class Table:
                 except UnicodeDecodeError:
                     raise self.error(row, "a text is not UTF-8. Mend or remove the row") from None
             raise
-
-
-@cache
-def _decoders(process: int) -> ThreadPoolExecutor:
-    """Shared by a process's readers, because each thread keeps a heap. A fork needs its own."""
-    return ThreadPoolExecutor(2)
-
-
-def _read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Decode the next item while the caller works on this one.
-
-    One job at a time goes to the pool, so an abandoned iterator leaves no thread waiting.
-    """
-    coming = _decoders(os.getpid()).submit(next, items, None)
-    while (item := coming.result()) is not None:
-        coming = _decoders(os.getpid()).submit(next, items, None)
-        yield item
 
 
 def open_tables(files: Sequence[SourceFile], cache: Cache, executor: Executor) -> list[Table]:

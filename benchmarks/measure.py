@@ -74,7 +74,7 @@ class Bench:
         return folder
 
     def time(self, *command):
-        """The fastest of some cold runs: no cache of ours or of `datasets`, but a warm page cache."""
+        """The fastest of some cold runs: no cache of ours or of `datasets`, only the page cache."""
         costs = []
         for _ in range(self.repeats):
             self.clear()

@@ -13,7 +13,7 @@ from f2llm_pipeline.output.parts import Part, PartWriter
 from f2llm_pipeline.sources.contents import BATCH_BYTES
 
 KEY = "_key"
-_RUN_BYTES = 32 << 20
+_RUN_BYTES = 16 << 20
 _BUCKET_BYTES = 128 << 20
 # Shard counts are powers of two from here up, so that they divide among ranks and workers.
 _FEWEST_SHUFFLED_SHARDS = 8

@@ -112,7 +112,7 @@ def batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 2 if remote else BATCH_BYTES
+        rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 4 if remote else BATCH_BYTES
         for run in _preloaded_runs(stream, footer, groups, leaves) if remote else [groups]:
             for batch in reader.iter_batches(rows, run, names, use_threads=threads and not remote):
                 # A footer cannot tell how large dictionary-encoded rows are; a batch can.

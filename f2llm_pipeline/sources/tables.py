@@ -65,7 +65,7 @@ class Table:
     def read(self, kinds: Kinds, groups: range, wanted: Array | None = None) -> Iterator[Batch]:
         """Yield row numbers and columns: of every row in `groups`, or of the sorted `wanted`."""
         held: list[tuple[Array, pa.RecordBatch]] = []
-        rows = size = 0
+        rows, size = 0, BATCH_BYTES  # the first rows go out at once
         for numbers, batch in self._pick(kinds, groups, wanted):
             held.append((numbers, batch))
             rows, size = rows + len(batch), size + batch.get_total_buffer_size()
@@ -106,7 +106,7 @@ class Table:
         self, kinds: Kinds, groups: list[int], sampled: bool
     ) -> Generator[Any, None, None]:
         if not self.file.is_parquet:
-            yield from jsonl_batches.line_batches(self.file, self.contents, groups)
+            yield from read_ahead(jsonl_batches.line_batches(self.file, self.contents, groups))
             return
         spellings = [self.contents.columns[name] for name in kinds]
         if twins := next((names for names in spellings if len(names) > 1), None):

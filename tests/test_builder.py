@@ -1,5 +1,6 @@
 """The builder as `datasets` sees it: caches, scripts and streams."""
 
+import doctest
 import json
 import os
 import pickle
@@ -167,3 +168,10 @@ def test_an_abandoned_iterator_lets_python_exit_cleanly(f2llm):
     )
     outcome = ways.process(f2llm, command=(sys.executable, "-c", code))
     assert (outcome.returncode, outcome.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("module", ["f2llm_tevatron", "f2llm_pipeline.output.build"])
+def test_the_examples_in_docstrings_run(tmp_path, monkeypatch, module):
+    monkeypatch.chdir(tmp_path)
+    results = doctest.testmod(sys.modules[module])
+    assert results.attempted > results.failed == 0

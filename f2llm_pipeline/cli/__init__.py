@@ -1,5 +1,6 @@
 """The `f2llm-tevatron` command. Heavy imports wait until the arguments are parsed."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,9 @@ def run(argv: Sequence[str]) -> int:
         with explaining_os_errors():
             return int(getattr(commands, f"run_{arguments.pop('command')}")(**arguments))
     except F2LLMError as error:
+        if isinstance(error.__cause__, BrokenPipeError):  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

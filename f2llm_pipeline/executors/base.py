@@ -54,6 +54,17 @@ class Executor:
         """Stop whatever is still running."""
 
 
-def largest_first(tasks: Sequence[Task[T]]) -> list[int]:
-    """Tasks of like size stay in order, so that output can be joined while work goes on."""
-    return sorted(range(len(tasks)), key=lambda index: -tasks[index].bytes.bit_length())
+def start_order(tasks: Sequence[Task[T]], workers: int) -> list[int]:
+    """Source order, so that output can be joined while work goes on, but stragglers first.
+
+    A straggler would still be running when the other workers have finished all that follows it.
+    """
+    stragglers, others, following = [], [], 0
+    even_share = sum(task.bytes for task in tasks) // workers
+    for index, task in reversed(list(enumerate(tasks))):
+        if task.bytes - following // max(1, workers - 1) > even_share // 5:
+            stragglers.append(index)
+        else:
+            others.append(index)
+            following += task.bytes
+    return sorted(stragglers, key=lambda index: -tasks[index].bytes) + others[::-1]

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from f2llm_pipeline import progress
 from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, largest_first
+from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 
 MAX_DEFAULT_WORKERS = 8
@@ -61,7 +61,7 @@ class LocalWorkers(Executor):
         try:
             running = {
                 self._pool.submit(_run_reporting, tasks[index].run, index): index
-                for index in largest_first(tasks)
+                for index in start_order(tasks, self._workers)
             }
             while running:
                 finished = wait(running, 0.1, FIRST_COMPLETED).done

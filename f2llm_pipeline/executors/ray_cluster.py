@@ -5,7 +5,7 @@ from typing import Any
 
 from f2llm_pipeline import progress
 from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, largest_first
+from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 
 
@@ -34,7 +34,8 @@ class RayCluster(Executor):
     def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         ray = self._ray
         remote = ray.remote(_run_on_ray)
-        running = {remote.remote(tasks[index].run): index for index in largest_first(tasks)}
+        workers = max(1, int(ray.cluster_resources().get("CPU", 1)))
+        running = {remote.remote(tasks[index].run): index for index in start_order(tasks, workers)}
         try:
             while running:
                 (finished,), _ = ray.wait(list(running))

@@ -19,7 +19,7 @@ from f2llm_pipeline.plan.sizes import estimate_output
 from f2llm_pipeline.queries.lengths import find_tokenizer
 from f2llm_pipeline.recipe import TASKS
 from f2llm_pipeline.sources.fetching import downloads
-from f2llm_pipeline.summary import Fate, count_fates, drops_of
+from f2llm_pipeline.summary import Fate, drops_of
 
 Report = dict[str, Any]
 
@@ -57,7 +57,7 @@ def _inspect(job: Job, executor: Executor) -> Report:
     fits = supply is None or supply.suffices
     if not fits:
         ledger.fates[ledger.fates == Fate.TRAIN] = Fate.NOT_SAMPLED
-    fates = sum(map(count_fates, ledger.by_file()), Counter())
+    fates = ledger.counts()
     eligible = fates["train"] + fates["not_sampled"]
     written = [
         (file, int((own <= Fate.VALIDATION).sum()))

@@ -1,5 +1,6 @@
 """One byte for each row of the source, saying what becomes of it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,7 +12,7 @@ from f2llm_pipeline.hashing import row_keys
 from f2llm_pipeline.job import Job
 from f2llm_pipeline.plan.facts import Fact, Usability
 from f2llm_pipeline.sources.source import RowFile
-from f2llm_pipeline.summary import Fate
+from f2llm_pipeline.summary import Fate, count_fates
 
 _BLOCK_ROWS = 1 << 19
 
@@ -60,5 +61,9 @@ class Ledger:
                 if len(rows):
                     yield Block(self.job, file, rows, start + rows)
 
+    def counts(self) -> Counter[str]:
+        # File by file, because counting widens each byte to eight.
+        return sum(map(count_fates, self.by_file()), Counter())
+
     def running(self) -> int:
-        return sum(len(block.rows) for block in self.blocks())
+        return self.counts()["train"]

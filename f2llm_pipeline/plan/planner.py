@@ -21,7 +21,7 @@ from f2llm_pipeline.plan.filters import apply_filters
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.sampling import Supply, bin_labels, draw
 from f2llm_pipeline.shards import Piece, Shard
-from f2llm_pipeline.summary import Fate, Summary, Tally, count_fates, drops_of
+from f2llm_pipeline.summary import Fate, Summary, Tally, drops_of
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def decide(job: Job) -> tuple[Ledger, Supply | None]:
 
 def _require_rows(ledger: Ledger) -> None:
     if not ledger.running():
-        drops = drops_of(count_fates(ledger.fates)).items()
+        drops = drops_of(ledger.counts()).items()
         reasons = ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in drops)
         raise F2LLMError(
             f"The source has no usable rows ({reasons}). Check its data, and the options that drop "
@@ -101,7 +101,7 @@ def _from_ledger(job: Job) -> Plan:
     bins = {}
     if supply and job.recipe.length_edges:
         bins = dict(zip(bin_labels(job.recipe.length_edges), supply.quotas, strict=True))
-    return Plan(job, pieces, sum(map(count_fates, ledger.by_file()), Counter()), bins)
+    return Plan(job, pieces, ledger.counts(), bins)
 
 
 def _every_row(job: Job) -> Plan:

@@ -22,13 +22,6 @@ GROUP_BYTES = 32 << 20
 _REQUEST_BYTES = 4 << 20
 
 
-class _BufferedRanges(RangeReader):
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
 def _is_gzip(file: SourceFile) -> bool:
     return file.path.lower().endswith(".gz")
 
@@ -42,7 +35,7 @@ def _opened(file: SourceFile) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             path = file.local_path()
-            raw = io.FileIO(path) if path else _BufferedRanges(file)
+            raw = io.FileIO(path) if path else RangeReader(file)
             stream: Any = stack.enter_context(io.BufferedReader(raw, _REQUEST_BYTES))
             if _is_gzip(file):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _REQUEST_BYTES)
@@ -80,9 +73,8 @@ def parse_line(line: bytes) -> dict[str, Any]:
         row = orjson.loads(line)
     except orjson.JSONDecodeError as error:
         try:
-            row = json.loads(
-                line.decode()
-            )  # Python writes a missing score as NaN, which is not JSON
+            # Python writes a missing score as NaN, which is not JSON.
+            row = json.loads(line.decode())
         except (ValueError, RecursionError):
             raise ValueError(f"it is not one JSON object in UTF-8 ({error.msg})") from None
     if not isinstance(row, dict):

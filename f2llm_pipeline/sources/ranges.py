@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from typing import Any
 
 from f2llm_pipeline.sources.files import SourceFile
 
@@ -34,6 +35,11 @@ class RangeReader(io.RawIOBase):
             if offset <= start and stop <= offset + len(data):
                 return data[start - offset : stop - offset]
         return self._file.fetch(start, stop)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._file.size)[whence]

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +19,7 @@ from f2llm_pipeline.executors import LocalWorkers
 from f2llm_pipeline.job import Opener, SourceName
 from f2llm_pipeline.output.build import build
 from f2llm_pipeline.output.push import push
+from f2llm_pipeline.ranks import split_by_rank
 from f2llm_pipeline.recipe import PRESET_BY_NAME
 from f2llm_pipeline.summary import Summary
 
@@ -103,6 +103,15 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
         # `datasets` 3.6 would hold every recipe to the sizes in dataset_infos.json.
         return datasets.DatasetInfo()
 
+    def _build_cache_dir(self) -> str:
+        folder: str = super()._build_cache_dir()
+        loading.discard_if_damaged(folder, self.job.cache)
+        return folder
+
+    def _save_info(self) -> None:
+        super()._save_info()
+        loading.seal_prepared(self._output_dir, self._cache_dir)
+
     def _download_and_prepare(self, *arguments: Any, **settings: Any) -> None:
         self._num_proc = settings.get("num_proc", self._num_proc)
         self.info.splits = None
@@ -185,22 +194,3 @@ def summarize(source: SourceName = None, name: str | None = None, **options: Any
     for unused in ("split", "streaming", "download_mode"):
         options.pop(unused, None)
     return F2LLMTevatron(config_name=name, source=source, **options).summary()
-
-
-def split_by_rank(stream: Any, rank: int, world_size: int) -> Any:
-    """This rank's share of any streaming dataset: as many rows and batches as every other rank's.
-
-    Ranks take turns, and each DataLoader worker leaves out its last, incomplete turn.
-
-    >>> stream = load_dataset("sample", name="680k", split="train", size=11, streaming=True)
-    >>> [len(list(split_by_rank(stream, rank, 2))) for rank in (0, 1)]
-    [5, 5]
-    """
-    if not 0 <= rank < world_size:
-        raise F2LLMError(f"rank={rank} is not valid. Give 0 to world_size - 1.")
-    turns = {"batched": True, "batch_size": world_size, "drop_last_batch": True}
-    return stream.map(partial(_row_of_turn, rank), features=stream.features, **turns)
-
-
-def _row_of_turn(rank: int, turn: Any) -> dict[str, Any]:
-    return {column: turn[column][rank : rank + 1] for column in turn}

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from huggingface_hub.constants import HF_HOME
 
+from f2llm_pipeline import integrity
+
 # Raise this when the meaning or the form of anything cached changes.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 
 def digest(*parts: object) -> str:
@@ -21,43 +23,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(encoded.encode()).hexdigest()[:32]
 
 
-def file_sha256(path: Path) -> str:
-    sha256 = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            sha256.update(block)
-    return sha256.hexdigest()
-
-
-@contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
-    with replacing(path, scratch) as temporary:
-        temporary.write_bytes(text.encode())
-
-
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value))
-
-
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
 @dataclass(frozen=True)
 class Cache:
+    """An entry is a file with a checksum, or a sealed folder. A damaged one counts as absent."""
+
     root: Path
-    # Entries older than this time count as absent, which is how `force_redownload` works.
+    # Entries older than this time count as absent too, which is how `force_redownload` works.
     not_before: float = 0
 
     @classmethod
@@ -69,8 +40,30 @@ class Cache:
     def path(self, kind: str, *key: object) -> Path:
         return self.root / kind / digest(*key)
 
-    def holds(self, path: Path) -> bool:
+    def lock(self, *key: object) -> FileLock:
+        return FileLock(self.path("locks", *key))
+
+    def _is_recent(self, path: Path) -> bool:
         return path.exists() and path.stat().st_mtime >= self.not_before
 
+    def holds(self, path: Path) -> bool:
+        return self._is_recent(path) and integrity.read_checked(path) is not None
+
     def get(self, path: Path) -> Any:
-        return read_json(path) if self.holds(path) else None
+        return integrity.read_json(path) if self._is_recent(path) else None
+
+    def folder_stamp(self, folder: Path) -> str | None:
+        """What tells this copy of a folder from any other, or None if there is no sound one."""
+        return integrity.sealed_stamp(folder) if self._is_recent(folder / integrity.SEAL) else None
+
+    def make_folder(self, folder: Path, fill: Callable[[], None]) -> str:
+        """Fill the folder once, whichever process asks first, and return its stamp."""
+        if stamp := self.folder_stamp(folder):
+            return stamp
+        with self.lock(folder.name):
+            if stamp := self.folder_stamp(folder):
+                return stamp
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            fill()
+            return integrity.seal(folder)

@@ -18,8 +18,9 @@ def passage_type(scored: bool) -> pa.DataType:
     return pa.struct([*fields, ("score", pa.float64())] if scored else fields)
 
 
-def canonical_schema(scored: bool, with_language: bool) -> pa.Schema:
-    labels = [name for name in LABELS if with_language or name != "language"]
+def canonical_schema(scored: bool, with_language: bool, with_prompt: bool) -> pa.Schema:
+    optional = {"language": with_language, "prompt": with_prompt}
+    labels = [name for name in LABELS if optional.get(name, True)]
     return pa.schema(
         [("row", pa.int64())]
         + [(name, pa.string()) for name in (*labels, "query")]
@@ -43,7 +44,9 @@ def assemble(batch: Candidates, verdict: Verdict, kept: Array, recipe: Recipe) -
             fields.append(pa.array(scores[kept][chosen] * recipe.score_scale))
         passages = pa.StructArray.from_arrays(fields, fields=list(passage_type(scores is not None)))
         columns[name] = to_lists(passages, chosen.sum(axis=1))
-    schema = canonical_schema(batch.positive_scores is not None, "language" in columns)
+    schema = canonical_schema(
+        batch.positive_scores is not None, "language" in columns, "prompt" in columns
+    )
     return pa.table([columns[field.name].cast(field.type) for field in schema], schema=schema)
 
 

@@ -26,6 +26,17 @@ def prepare_from_tables(builder: Any, **arguments: Any) -> Iterator[Any]:
         raise
 
 
+def random_generators(stream: Any) -> Iterator[Any]:
+    """The NumPy generators that decide the order of a stream's rows."""
+    steps = [stream._ex_iterable]
+    while steps:
+        step = steps.pop()
+        if hasattr(step, "generator"):
+            yield step.generator
+        steps += [step.ex_iterable] if hasattr(step, "ex_iterable") else []
+        steps += getattr(step, "ex_iterables", [])
+
+
 class TypedExamples(ExamplesIterable):  # type: ignore[misc]
     """Rows that already fit their features, which spares `datasets` encoding each one again."""
 

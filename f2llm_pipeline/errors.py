@@ -1,12 +1,24 @@
 """The package's exception type."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# Control characters, changes of writing direction, and bytes of a name that is not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Users' text with escapes written out, so that it cannot command a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 class F2LLMError(Exception):
     """Bad input or a failed step. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """Calls to the Hub: bounded retries, and failures turned into messages with a remedy."""
 
+import hashlib
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import huggingface_hub
@@ -12,6 +15,7 @@ from huggingface_hub import errors, utils
 from f2llm_pipeline.errors import F2LLMError
 
 T = TypeVar("T")
+Token = str | bool | None
 
 ATTEMPTS = 6
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -19,6 +23,18 @@ _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 class UnreachableError(F2LLMError):
     """There is no network, or offline mode is on."""
+
+
+def checked_token(token: Token) -> Token:
+    """The HTTP client would refuse a malformed token with an error that shows it."""
+    token = token.strip() if isinstance(token, str) else token
+    sent = huggingface_hub.get_token() if token in (None, True) else token
+    if isinstance(sent, str) and not re.fullmatch("[!-~]*", sent):
+        raise F2LLMError(
+            "The Hub token has a space or an unusual character in it. Copy it again into "
+            "`token`, HF_TOKEN or `hf auth login`."
+        )
+    return None if token == "" else token
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -123,3 +139,16 @@ def list_files(api: Any, repo: str, commit: str) -> dict[str, Any]:
     tree = partial(api.list_repo_tree, repo, recursive=True, revision=commit, repo_type="dataset")
     entries = call(repo, lambda: list(tree()))
     return {entry.path: entry for entry in entries if isinstance(entry, huggingface_hub.RepoFile)}
+
+
+def checksum_of(entry: Any) -> str | None:
+    """A listed file's SHA-256, or its Git id if it is small. A file only in Xet has neither."""
+    return entry.lfs.sha256 if entry.lfs else None if entry.xet_hash else entry.blob_id
+
+
+def has_checksum(path: Path, checksum: str) -> bool:
+    is_git_id = len(checksum) == 40
+    header = b"blob %d\0" % path.stat().st_size
+    algorithm = hashlib.sha1(header, usedforsecurity=False) if is_git_id else hashlib.sha256()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: algorithm).hexdigest() == checksum

@@ -15,6 +15,10 @@ _TASK_WORDING = {
 }
 
 
+def has_instruction(texts: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, _PREFIX)).as_py())
+
+
 def strip_instructions(texts: pa.Array) -> pa.Array:
     if not pc.any(pc.starts_with(texts, "Instruct:")).as_py():
         return texts

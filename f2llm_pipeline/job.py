@@ -12,12 +12,12 @@ from f2llm_pipeline.cache import Cache, digest
 from f2llm_pipeline.canonical import canonical_schema
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor
+from f2llm_pipeline.hub import Token
 from f2llm_pipeline.queries.evaluation import EvaluationSet, read_evaluation_set
 from f2llm_pipeline.queries.lengths import Tokenizer, find_tokenizer
 from f2llm_pipeline.recipe import OWL, SAMPLE, Preset, Recipe, find_preset, resolve
 from f2llm_pipeline.schemas import view
 from f2llm_pipeline.shards import Shard, shards_of
-from f2llm_pipeline.sources.hub_files import Token
 from f2llm_pipeline.sources.origin import Origin, locate
 from f2llm_pipeline.sources.source import Source, open_source
 from f2llm_pipeline.summary import Fate
@@ -62,7 +62,9 @@ class Job:
     @property
     def schema(self) -> pa.Schema:
         layout = self.source.layout
-        no_rows = canonical_schema(layout.is_scored, layout.has_language).empty_table()
+        no_rows = canonical_schema(
+            layout.is_scored, layout.has_language, self.source.files[0].with_prompt
+        ).empty_table()
         return view(no_rows, self.recipe).schema
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from f2llm_pipeline import schemas
-from f2llm_pipeline.cache import read_json, write_json
+from f2llm_pipeline import integrity, schemas
+from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.executors import Executor
+from f2llm_pipeline.integrity import read_json, write_json
 from f2llm_pipeline.job import Job
 from f2llm_pipeline.output.sink import Target
 from f2llm_pipeline.output.spill import Bucket
@@ -101,6 +102,20 @@ def open_splits(
 
 def discard(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def seal_prepared(folder: str, in_cache: str) -> None:
+    """A folder that the user chose with `output_dir` is theirs, and gets no seal."""
+    if folder.removesuffix(".incomplete") == in_cache:
+        integrity.seal(Path(folder))
+
+
+def discard_if_damaged(prepared: str, cache: Cache) -> None:
+    """`datasets` would take whatever bytes it finds there for rows."""
+    if Path(prepared).exists():
+        with explaining_os_errors(), cache.lock(prepared):
+            if not integrity.sealed_stamp(Path(prepared)):
+                discard(Path(prepared))
 
 
 def as_dicts(shard: Readable) -> Iterator[dict[str, object]]:

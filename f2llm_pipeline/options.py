@@ -6,6 +6,7 @@ Each raises ValueError with what it expected.
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -42,7 +43,8 @@ def positive(most: float = math.inf) -> Parser[float]:
 def weight(value: Any) -> str:
     """A share as an exact fraction, so that 0.1 is one tenth."""
     try:
-        fraction = Fraction(str(value))
+        # An exponent of many digits would take hours to write out.
+        fraction = Fraction(-1 if re.search(r"[eE][-+]?[\d_]{4}", str(value)) else str(value))
     except (ValueError, ZeroDivisionError):
         fraction = Fraction(-1)
     if fraction < 0:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from f2llm_pipeline.arrays import list_lengths, to_lists
+from f2llm_pipeline.hashing import md5_hex
 from f2llm_pipeline.recipe import Recipe
 
 Columns = dict[str, pa.Array]
@@ -21,7 +22,7 @@ def corpus(canonical: pa.Table) -> pa.Table:
     """Every passage of the batch, for the ids of `tevatron-ids` to point at."""
     rows = _columns(canonical)
     passages = pa.concat_arrays([rows["positives"].flatten(), rows["negatives"].flatten()])
-    return pa.table({"docid": passages.field("docid"), "text": _titled(passages)})
+    return pa.table({"docid": _corpus_ids(passages), "text": _titled(passages)})
 
 
 def _columns(table: pa.Table) -> Columns:
@@ -43,6 +44,19 @@ def _titled(passages: pa.Array) -> pa.Array:
     if untitled.false_count == 0:
         return text
     return pc.if_else(untitled, text, pc.binary_join_element_wise(title, text, " "))
+
+
+def _corpus_ids(passages: pa.Array) -> pa.Array:
+    """A corpus joins title and text, so an id that is the text's MD5 must cover the title too."""
+    docid, title, text = (passages.field(name) for name in ("docid", "title", "text"))
+    suspects = pc.and_(pc.not_equal(title, ""), pc.equal(pc.binary_length(docid), 32))
+    if not suspects.true_count:
+        return docid
+    is_md5 = pc.equal(docid.filter(suspects), md5_hex(text.filter(suspects)))
+    stale = pc.replace_with_mask(suspects, suspects, is_md5)
+    return pc.replace_with_mask(
+        docid, stale, md5_hex(_titled(passages.filter(stale))).cast(docid.type)
+    )
 
 
 def _each(lists: pa.Array, part: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -72,8 +86,8 @@ def _tevatron_ids(rows: Columns, recipe: Recipe) -> Columns:
     return {
         "query_id": rows["query_id"],
         "query_text": rows["query"],
-        "positive_document_ids": _each(rows["positives"], _field("docid")),
-        "negative_document_ids": _each(rows["negatives"], _field("docid")),
+        "positive_document_ids": _each(rows["positives"], _corpus_ids),
+        "negative_document_ids": _each(rows["negatives"], _corpus_ids),
         **_metadata(rows, recipe),
     }
 
@@ -84,7 +98,7 @@ def _flagembedding(rows: Columns, recipe: Recipe) -> Columns:
     columns |= {side: _each(lists, _titled) for side, lists in sides.items()}
     if _is_scored(rows):
         columns |= {f"{side}_scores": _each(sides[side], _field("score")) for side in sides}
-    return {**columns, "prompt": rows["prompt"]}
+    return columns | ({"prompt": rows["prompt"]} if "prompt" in rows else {})
 
 
 def _fixed_width(rows: Columns, recipe: Recipe) -> tuple[pa.Array, int]:

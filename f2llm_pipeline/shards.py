@@ -45,7 +45,13 @@ class Shard:
     @property
     def key(self) -> str:
         """Equal for shards that read the same, whichever config they belong to."""
-        return digest(self.file.fingerprint, self.file.first_id, self.rows.start, self.rows.stop)
+        return digest(
+            self.file.fingerprint,
+            self.file.first_id,
+            self.file.with_prompt,
+            self.rows.start,
+            self.rows.stop,
+        )
 
     def task(self, run: Callable[[], T]) -> Task[T]:
         return Task(run, len(self.rows), self.bytes)
@@ -110,6 +116,8 @@ def _keep(piece: Piece, batch: Candidates, verdict: Verdict, tally: Tally) -> Ar
         problem = "the plan chose a row near here that is now unusable. Build with a new cache_dir"
         raise piece.shard.file.table.error(batch.rows[0], problem)
     tally.fates = dict(Counter(tally.fates) + count_fates(verdict.fates[mine]))
+    tasks = batch.labels["task_type"].take(kept).value_counts().to_pylist()
+    tally.tasks = dict(Counter(tally.tasks) + Counter({t["values"]: t["counts"] for t in tasks}))
     if piece.recipe.neg_k != "all":
         tally.short_rows += int((verdict.negatives[kept].sum(axis=1) < piece.recipe.neg_k).sum())
     return np.asarray(kept)

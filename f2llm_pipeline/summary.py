@@ -43,6 +43,7 @@ class Tally:
 
     fates: dict[str, int] = field(default_factory=dict)
     short_rows: int = 0
+    tasks: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,5 @@ class Summary:
     short_rows: int
     bins: dict[str, int]
     sources: dict[str, int]
+    # Training rows by task type. Only retrieval rows may meet in-batch negatives.
+    tasks: dict[str, int]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 
 import pyarrow as pa
@@ -32,6 +33,25 @@ def write(path, rows, **settings):
 def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+DAMAGES = {
+    "emptied": lambda content: b"",
+    "cut": lambda content: content[: len(content) * 2 // 3],
+    "zeroed tail": lambda content: content[: len(content) // 2].ljust(len(content), b"\0"),
+    "zeroed block": lambda content: (
+        content[: len(content) // 3].ljust(len(content) * 2 // 3, b"\0")
+        + content[len(content) * 2 // 3 :]
+    ),
+}
+
+
+def damage(path, how):
+    """Leaves the time of the last change as it was."""
+    before = path.stat()
+    path.write_bytes(DAMAGES[how](path.read_bytes()))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     return path
 
 

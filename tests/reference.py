@@ -263,7 +263,7 @@ def rows(folder, name, **given):
     return build(folder, name, **given)[0]["train"]
 
 
-def in_schema(row, schema, neg_k=7):
+def in_schema(row, schema, neg_k=7, prompt=None):
     """A Tevatron row as another trainer wants it."""
     positives, negatives = row["positive_passages"], row["negative_passages"]
     group = [positives[0], *(negatives[n % len(negatives)] for n in range(neg_k))]
@@ -285,7 +285,7 @@ def in_schema(row, schema, neg_k=7):
         flat = {"query": row["query"], "pos": texts(positives), "neg": texts(negatives)}
         if scored:
             flat |= {"pos_scores": each("score", positives), "neg_scores": each("score", negatives)}
-        return {**flat, "prompt": ""}
+        return flat if prompt is None else {**flat, "prompt": prompt}
     if schema == "tevatron-ids":
         return {
             "query_id": row["query_id"],

@@ -37,6 +37,7 @@ from tests.data import f2llm_row
         ("680k", {"max_length": 9}, "apply only to length bins"),
         ("lenbalanced", {"length_edges": [9, 9]}, "must rise"),
         ("lenbalanced", {"length_weights": [1, 2]}, "one weight a bin"),
+        ("lenbal6633", {"length_weights": [1, "1e999999999"]}, "numbers or fractions"),
         ("lenbalanced", {"max_length": 200}, "No query can reach"),
         ("lenbalanced", {"tokenizer": "./no/such/folder"}, "neither a folder nor a Hub model"),
         ("full", {"schema": "sentence-transformers", "neg_k": "all"}, "fixed width"),
@@ -141,7 +142,7 @@ def test_bad_sources(tmp_path, make, message):
         with pytest.raises(F2LLMError, match=message):
             way(source)
     (out := tmp_path / "out.jsonl").write_text("earlier output")
-    outcome = ways.cli("build", "full", source=source, out=out, quiet=True)
+    outcome = ways.cli("build", "full", source=source, out=out, quiet=True, force=True)
     assert outcome.returncode == 1
     assert re.search(message, outcome.stderr)
     assert out.read_text() == "earlier output"

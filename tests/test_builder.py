@@ -170,8 +170,18 @@ def test_an_abandoned_iterator_lets_python_exit_cleanly(f2llm):
     assert (outcome.returncode, outcome.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("module", ["f2llm_tevatron", "f2llm_pipeline.output.build"])
+@pytest.mark.parametrize(
+    "module", ["f2llm_tevatron", "f2llm_pipeline.output.build", "f2llm_pipeline.ranks"]
+)
 def test_the_examples_in_docstrings_run(tmp_path, monkeypatch, module):
     monkeypatch.chdir(tmp_path)
     results = doctest.testmod(sys.modules[module])
     assert results.attempted > results.failed == 0
+
+
+def test_a_stream_with_no_seed_cannot_be_split(stream):
+    mixed = datasets.interleave_datasets([stream, stream], probabilities=[0.5, 0.5])
+    for unseeded in (stream.shuffle(), stream.shuffle().map(dict).shuffle(seed=1), mixed):
+        with pytest.raises(F2LLMError, match="no seed"):
+            split_by_rank(unseeded, 0, 2)
+    assert by_id(split_by_rank(stream.shuffle(), 0, 1)) == list(stream)

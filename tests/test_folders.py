@@ -76,7 +76,7 @@ def test_repeating_a_build_writes_nothing(f2llm, tmp_path, out):
     first, before = build("680k", source=f2llm, out=tmp_path / out, size=9), times()
     assert build("680k", source=f2llm, out=tmp_path / out, size=9) == first
     assert times() == before
-    assert [path.name for path in tmp_path.iterdir()] == [out]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == [out]
 
 
 def test_what_the_user_wrote_in_the_card_survives(f2llm, tmp_path):

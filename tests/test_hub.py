@@ -274,3 +274,110 @@ def test_push_to_hub_of_a_loaded_dataset(client, owl):
     assert client.load(STOCK, {"path": "me/own", "name": "owl_kd"}) == [
         reference.rows(owl, "owl_kd")
     ]
+
+
+def owners_repo(hub, files, private=True):
+    hub.repos["me/data"] = loopback_hub.Repo(private)
+    hub.repos["me/data"].commit({path: hub.store(text, False) for path, text in files.items()})
+
+
+def refused_push(hub, client, folder, message, **options):
+    hub.log.clear()
+    outcome = client.cli("push", folder, "me/data", **options)
+    assert outcome.returncode == 1
+    assert message in outcome.stderr
+    assert {method for method, _ in hub.log} <= {"GET", "HEAD"}
+
+
+@pytest.fixture
+def jsonl_folder(f2llm, tmp_path):
+    build("full", source=f2llm, out=tmp_path / "built", size=4, format="jsonl")
+    return tmp_path / "built"
+
+
+THEIRS = b'{"text": "theirs"}\n'
+
+
+def card_with(data_files, name="main"):
+    return f"---\nconfigs:\n- config_name: {name}\n  data_files: '{data_files}'\n---\n".encode()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.jsonl": THEIRS, "test.jsonl": THEIRS * 2},
+        {"rows [1].jsonl": THEIRS, "README.md": b"# Ours\n", "make.py": b""},
+        {"a.jsonl": THEIRS, "b.jsonl": THEIRS, "README.md": card_with("a.jsonl")},
+    ],
+)
+def test_the_owners_data_loads_as_before(hub, client, jsonl_folder, f2llm, files):
+    owners_repo(hub, files)
+    for _ in range(2):
+        client.ok("push", jsonl_folder, "me/data")
+    loaded = client.load(STOCK, {"path": "me/data"}, {"path": "me/data", "name": "full"})
+    assert loaded == [[{"text": "theirs"}], reference.rows(f2llm, "full", size=4)]
+    assert hub.count("POST", "/commit/") == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"f2llm_train.jsonl": THEIRS}, "f2llm_train.jsonl that no build wrote"),
+        ({"train.csv": b"a,b\n1,2\n"}, "cannot load jsonl beside it"),
+        (
+            {"a.jsonl": THEIRS, "README.md": card_with("a.jsonl", "full")},
+            "config full that no build",
+        ),
+        ({"a.jsonl": THEIRS, "README.md": card_with("*.jsonl")}, "into its config main"),
+    ],
+)
+def test_a_push_that_would_upset_the_owners_data_needs_force(
+    hub, client, jsonl_folder, files, message
+):
+    owners_repo(hub, files)
+    refused_push(hub, client, jsonl_folder, message)
+    planned = client.ok("push", jsonl_folder, "me/data", force=True, dry_run=True).stdout
+    assert f"{'replace' if 'f2llm_train.jsonl' in files else 'add'} f2llm_train.jsonl" in planned
+    client.ok("push", jsonl_folder, "me/data", force=True)
+    assert (
+        hub.text("me/data", "f2llm_train.jsonl") == (jsonl_folder / "f2llm_train.jsonl").read_text()
+    )
+
+
+def test_our_file_that_the_owner_has_edited_is_theirs(hub, client, jsonl_folder):
+    client.ok("push", jsonl_folder, "me/data")
+    edited = hub.text("me/data", "f2llm_train.jsonl").replace("river", "RIVER")
+    hub.put("me/data", "f2llm_train.jsonl", edited.encode())
+    refused_push(hub, client, jsonl_folder, "has changed since")
+
+
+def test_only_the_first_push_to_a_public_repo_needs_consent(hub, client, folder, f2llm):
+    owners_repo(hub, {}, private=False)
+    for options in ({}, {"force": True}, {"dry_run": True}):
+        refused_push(hub, client, folder, "Add --public", **options)
+    client.ok("push", folder, "me/data", public=True)
+    build("680k", source=f2llm, out=folder, size=3)
+    client.ok("push", folder, "me/data")
+    assert hub.count("POST", "/commit/") == 2
+
+
+def test_a_token_is_tidied_or_refused_and_never_shown(hub, client, folder):
+    code = (
+        "import sys, f2llm_tevatron as f; token = sys.argv[2];"
+        "f.push(sys.argv[1], 'me/data', token=token); f.load_dataset(name='owl_kd', token=token)"
+    )
+    client.ok(folder, "hf_secret\r\n", command=(sys.executable, "-c", code))
+    assert hub.tokens - {None} == {"Bearer hf_secret"}
+    outcome = client.cli(folder, "hf_sec\nret", command=(sys.executable, "-c", code))
+    assert "Copy it again" in outcome.stderr
+    assert "hf_sec" not in outcome.stderr
+
+
+def test_damaged_downloads_and_listings_are_fetched_again(client, f2llm):
+    client.built("full")
+    for seed, how in enumerate(("zeroed block", "cut")):
+        data.damage(next(client.home.glob("hub/datasets--*/snapshots/*/paq.parquet")), how)
+        for kind in ("commits", "listings"):
+            data.damage(next(client.home.glob(f"datasets/f2llm_pipeline/{kind}/*")), how)
+        assert client.built("full", seed=seed) == reference.rows(f2llm, "full", seed=seed)
+        assert len(client.downloaded()) == 6

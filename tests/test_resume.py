@@ -17,28 +17,6 @@ from datasets.data_files import EmptyDatasetError
 from f2llm_tevatron import F2LLMError, build
 from tests import data, reference, ways
 
-# The CLI, signalled just before its Nth change to the output. With N = 0 it prints their number.
-CUT_OFF = """
-import atexit, os, sys
-from f2llm_pipeline.cli import main
-limit, signal, changes = int(sys.argv.pop(1)), int(sys.argv.pop(1)), 0
-out = os.path.dirname(sys.argv[sys.argv.index("--out") + 1])
-def count(event, arguments):
-    global changes
-    if event in ("os.rename", "os.remove", "shutil.rmtree") and out in str(arguments):
-        changes += 1
-        if changes == limit:
-            os.kill(os.getpid(), signal)
-sys.addaudithook(count)
-atexit.register(lambda: print(changes))
-main()
-"""
-
-
-def cut_off(limit, how, *arguments, **options):
-    command = (sys.executable, "-c", CUT_OFF, str(limit), str(int(how)))
-    return ways.process("build", *arguments, command=command, **options)
-
 
 def loads_as(folder):
     try:
@@ -60,14 +38,14 @@ def test_a_killed_build_is_whole_or_plainly_unfinished_and_resumes(
         build("680k", out=start, seed=1, **options)
     old = loads_as(start)
     calm = shutil.copytree(start, tmp_path / "calm")
-    changes = int(cut_off(0, 0, "680k", out=calm, **options).stdout.split()[-1])
+    changes = ways.count_changes("680k", out=calm, **options)
     allowed = [old, loads_as(calm)] + ["unfinished"] * (format == "jsonl")
 
     # The last few changes swap the new config in, which is where most can go wrong.
     late = range(changes - 14, changes + 1, 2)
     for moment in {*random.Random(0).sample(range(1, changes + 1), 4), *late}:
         folder = shutil.copytree(start, tmp_path / f"cut at {moment}")
-        assert cut_off(moment, signal.SIGKILL, "680k", out=folder, **options).returncode == -9
+        assert ways.cut_off(moment, signal.SIGKILL, "680k", out=folder, **options).returncode == -9
         assert loads_as(folder) in allowed
         build("680k", out=folder, **options)
         assert ways.contents(folder) == ways.contents(calm)
@@ -75,14 +53,15 @@ def test_a_killed_build_is_whole_or_plainly_unfinished_and_resumes(
 
 
 def test_after_ctrl_c_only_unfinished_work_is_redone(f2llm, tmp_path):
-    (out := tmp_path / "rows.jsonl").write_text("earlier output")
-    stopped = cut_off(9, signal.SIGINT, "full", source=f2llm, out=out)
-    assert (stopped.returncode, out.read_text()) == (130, "earlier output")
+    build("680k", source=f2llm, out=(out := tmp_path / "rows.jsonl"), size=3)
+    earlier = out.read_text()
+    stopped = ways.cut_off(9, signal.SIGINT, "full", source=f2llm, out=out)
+    assert (stopped.returncode, out.read_text()) == (130, earlier)
     assert "Traceback" not in stopped.stderr
     resumed = ways.cli("build", "full", source=f2llm, out=out)
     assert 0 < int(resumed.stderr.split("Converting")[-1].split("/")[1].split()[0]) < 600
     assert data.read_jsonl(out) == reference.rows(f2llm, "full")
-    assert list(tmp_path.iterdir()) == [out]
+    assert sum(path.stat().st_size for path in tmp_path.glob(".*/**/*")) < 2000
 
 
 def test_a_full_disk_gives_a_message_and_the_build_resumes(f2llm, tmp_path):
@@ -154,7 +133,7 @@ def test_a_swap_that_was_cut_off_does_not_outlast_a_build_of_the_old_recipe(f2ll
     build("680k", out=tmp_path / "old", **options)
     for moment in itertools.count(1):
         folder = shutil.copytree(tmp_path / "old", tmp_path / str(moment))
-        cut_off(moment, signal.SIGKILL, "680k", out=folder, seed=1, **options)
+        ways.cut_off(moment, signal.SIGKILL, "680k", out=folder, seed=1, **options)
         if list(folder.rglob("publishing.json")):
             break
     assert "cut off" in ways.cli("check", folder).stderr

@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 
 from f2llm_pipeline.output import spill
@@ -18,8 +20,10 @@ from tests import data, reference, ways
 )
 def test_each_schema_is_a_view_of_the_same_rows(configs, name, schema):
     source, options = configs[name]
+    prompt = "" if name == "680k" else None
     expected = [
-        reference.in_schema(r, schema, 5) for r in reference.rows(source, name, neg_k=5, **options)
+        reference.in_schema(r, schema, 5, prompt)
+        for r in reference.rows(source, name, neg_k=5, **options)
     ]
     for way in (ways.built, ways.prepared, ways.streamed):
         rows = way(source, name, schema=schema, neg_k=5, **options)
@@ -59,9 +63,12 @@ def test_flagembedding_gets_a_file_a_source(f2llm, tmp_path, shuffle):
     expected = {}
     for row in reference.rows(f2llm, "full", metadata=True, shuffle=shuffle):
         name = row["source"].replace(" ", "-20").replace("#", "-23")
-        name += ".jsonl" if row["task_type"] == "retrieval" else ".no_in_batch_neg.jsonl"
-        expected.setdefault(name, []).append(reference.in_schema(row, "flagembedding"))
-    assert {path.name: data.read_jsonl(path) for path in (tmp_path / "full").iterdir()} == expected
+        path = f"full-no_in_batch_neg/{name}.no_in_batch_neg.jsonl"
+        path = f"full/{name}.jsonl" if row["task_type"] == "retrieval" else path
+        expected.setdefault(tmp_path / path, []).append(
+            reference.in_schema(row, "flagembedding", prompt="")
+        )
+    assert {path: data.read_jsonl(path) for path in tmp_path.rglob("*.jsonl")} == expected
     assert len(ways.stock(tmp_path, "full")) == sum(map(len, expected.values()))
 
 
@@ -83,3 +90,41 @@ def test_shuffled_output_has_one_order_and_equal_shards(f2llm, tmp_path, monkeyp
     sizes = [file.rows for file in read_manifests(tmp_path)["full"].files]
     assert len(sizes) % 16 == 0
     assert max(sizes) - min(sizes) <= 1
+
+
+@pytest.mark.parametrize("through_our_rows", [False, True])
+def test_one_text_under_two_titles_gets_two_ids(tmp_path, through_our_rows):
+    def row(title):
+        positive = {"title": title, "text": "same"}
+        return {"query": "q", "positive_passages": [positive], "negative_passages": [{"text": "n"}]}
+
+    source = data.write_jsonl(tmp_path / "a.jsonl", [row("One"), row("Two"), row("")])
+    if through_our_rows:
+        source = data.write_jsonl(tmp_path / "b.jsonl", ways.built(source))
+    build("full", source=source, out=tmp_path / "out", schema="tevatron-ids")
+    corpus = {row["docid"]: row["text"] for row in ways.stock(tmp_path / "out", "full_corpus")}
+    rows = ways.stock(tmp_path / "out", "full")
+    assert [corpus[r["positive_document_ids"][0]] for r in rows] == ["One same", "Two same", "same"]
+    assert all(hashlib.md5(text.encode()).hexdigest() == docid for docid, text in corpus.items())
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "prompts"),
+    [
+        ([{}], {}, [None]),
+        ([{"prompt": "Find: "}, {}], {}, ["Find: ", ""]),
+        ([{}, {"query": data.SEARCH + "q"}], {}, ["", ""]),
+        (
+            [{"prompt": "Find: "}, {"query": data.SEARCH + "q"}],
+            {"instruction": "strip"},
+            [None] * 2,
+        ),
+    ],
+)
+def test_a_prompt_is_written_for_all_rows_or_none(tmp_path, files, options, prompts):
+    for number, changes in enumerate(files):
+        row = {"query": "q", "pos": ["p"], "neg": ["n"], **changes}
+        data.write_jsonl(tmp_path / f"file{'ab'[number]}.jsonl", [row])
+    for way in (ways.built, ways.streamed):
+        rows = way(tmp_path, schema="flagembedding", **options)
+        assert [row.get("prompt") for row in rows] == prompts

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -284,3 +285,60 @@ def test_a_source_of_overlapping_configs_needs_a_choice(f2llm, tmp_path, format)
     with pytest.raises(F2LLMError, match="several configs"):
         ways.built(tmp_path)
     assert ways.built(tmp_path, include="*680k*") == reference.rows(f2llm, "680k", size=9)
+
+
+def test_minus_one_is_no_score_in_tevatron_rows_that_name_a_language(tmp_path):
+    def row(*scores):
+        positive, *negatives = ({"text": f"t{n}", "score": s} for n, s in enumerate(scores))
+        return {"query": "q", "positive_passages": [positive], "negative_passages": negatives}
+
+    rows = [row(0.9, -1.0, 0.5), row(-1.0, -2.0)]
+    owl = data.write_jsonl(tmp_path / "owl.jsonl", [{**r, "language": "go"} for r in rows])
+    build("full", source=owl, out=(out := tmp_path / "out.jsonl"))
+    assert [passages(r, "score") for r in data.read_jsonl(out)] == [[[0.9], [0.5]]]
+    assert ways.cli("check", out).returncode == 0
+    logits = ways.built(data.write_jsonl(tmp_path / "logits.jsonl", rows))
+    assert [passages(r, "score") for r in logits] == [[[0.9], [-1.0, 0.5]], [[-1.0], [-2.0]]]
+
+
+@pytest.mark.parametrize("start", ["train", "test", "part", ""])
+def test_long_runs_of_digits_in_a_name_are_harmless(tmp_path, start):
+    name = f"{start}_{'20240101120000_' * 12}v2"
+    data.write(tmp_path / f"{name}.parquet", [data.f2llm_row("q")])
+    assert summarize(tmp_path, "full").rows_kept == 1
+
+
+def test_names_that_are_not_utf8_or_hold_escapes_are_read_and_shown_safely(tmp_path):
+    folder = tmp_path / os.fsdecode(b"donn\xe9es")
+    plain = data.write(tmp_path / "a.parquet", [data.f2llm_row("q")])
+    folder.mkdir()
+    for name in (os.fsdecode(b"caf\xe9"), "\x1b]0;title\x07\x9b"):
+        (folder / f"{name}.parquet").write_bytes(plain.read_bytes())
+    sources = [row["source"] for row in ways.streamed(folder, metadata=True)]
+    assert sources == ["\x1b]0;title\x07\x9b", "caf\\xe9"]
+    out = tmp_path / os.fsdecode(b"\x1b[2J\xe9")
+    outcomes = [
+        ways.process("build", "full", source=folder, out=out, shuffle=True),
+        ways.process("inspect", "full", source=folder),
+        ways.process("inspect", "full", source=folder, include="nothing"),
+        ways.process("check", out, "\x1b[2J"),
+    ]
+    assert [outcome.returncode for outcome in outcomes] == [0, 0, 1, 2]
+    for said in (outcome.stdout + outcome.stderr for outcome in outcomes):
+        assert not {"\x1b", "\x07", "\x9b"} & set(said)
+        assert "\\x1b" in said
+
+
+@pytest.mark.parametrize("depth", [1000, 100_000])
+@pytest.mark.parametrize("key", ["extra", "query_id", "negative_passages"])
+def test_deeply_nested_json_is_read_or_refused_by_line(tmp_path, key, depth):
+    row = {"query": "q", "positive_passages": [{"text": "p"}], "negative_passages": [{"text": "n"}]}
+    line = json.dumps({**row, key: "DEEP"}).replace('"DEEP"', "[" * depth + "]" * depth)
+    (path := tmp_path / "a.jsonl").write_text(
+        f"{json.dumps({**row, 'query_id': 1})}\n{line}\n".replace(
+            '{"query": "q", ', '{"query_id": 2, "query": "q", '
+        )
+    )
+    built = ways.cli("build", "full", source=path, out=tmp_path / "out.jsonl")
+    assert "line 2" in built.stderr or (key, built.returncode) == ("extra", 0)
+    assert "Checked 2 rows" in ways.cli("check", path).stdout

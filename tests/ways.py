@@ -66,8 +66,45 @@ def stock(folder, name, split="train", streaming=False):
     return list(datasets.load_dataset(str(folder), name=name, split=split, streaming=streaming))
 
 
+def is_hidden(path):
+    return any(part.startswith(".") for part in path.parts)
+
+
+def everything(folder):
+    """Every file's bytes, and every folder, hidden or not."""
+    return {p.relative_to(folder): p.is_file() and p.read_bytes() for p in folder.rglob("*")}
+
+
 def contents(folder):
     """Every file that a user sees in the folder."""
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    relative = {path.relative_to(folder).as_posix(): path for path in paths}
-    return {name: path.read_bytes() for name, path in relative.items() if name[0] != "."}
+    found = everything(folder).items()
+    return {
+        p.as_posix(): content for p, content in found if content is not False and not is_hidden(p)
+    }
+
+
+# The CLI, signalled just before its Nth change to the output. With N = 0 it prints their number.
+CUT_OFF = """
+import atexit, os, sys
+from f2llm_pipeline.cli import main
+limit, signal, changes = int(sys.argv.pop(1)), int(sys.argv.pop(1)), 0
+out = os.path.dirname(sys.argv[sys.argv.index("--out") + 1])
+def count(event, arguments):
+    global changes
+    if event in ("os.rename", "os.remove", "shutil.rmtree") and out in str(arguments):
+        changes += 1
+        if changes == limit:
+            os.kill(os.getpid(), signal)
+sys.addaudithook(count)
+atexit.register(lambda: print(changes))
+main()
+"""
+
+
+def cut_off(limit, how, *arguments, **options):
+    command = (sys.executable, "-c", CUT_OFF, str(limit), str(int(how)))
+    return process("build", *arguments, command=command, **options)
+
+
+def count_changes(*arguments, **options):
+    return int(cut_off(0, 0, *arguments, **options).stdout.split()[-1])

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from f2llm_pipeline.audit.inspection import Report
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.errors import F2LLMError, printable
 
 _NAMED_SOURCES = 9
+_SIGNATURE = "f2llm-tevatron inspect"
 _STAGES = {"eligible": "#9aa5b1", "kept": "#1f6fb2"}
 
 
-def new_figure(path: Path) -> Any:
+def new_figure(path: Path, force: bool) -> Any:
     """Called before the plan, so that a missing extra is known at once."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise F2LLMError(f"--plot {path} is not a picture's name. End it in .png, .svg or .pdf.")
+    if not force and path.exists() and _SIGNATURE.encode() not in path.read_bytes():
+        raise F2LLMError(f"{path} is not a plot of ours. Give another name, or add --force.")
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -32,7 +35,7 @@ def plot(report: Report, figure: Any, path: Path) -> None:
     figure.suptitle(
         f"{report['config']}: {report['rows_kept']:,} of {report['rows_eligible']:,} eligible rows"
     )
-    figure.savefig(path, dpi=130)
+    figure.savefig(path, dpi=130, metadata={"Creator": _SIGNATURE})
 
 
 def _lengths(report: Report, axes: Any) -> None:
@@ -61,7 +64,7 @@ def _mix(report: Report, axes: Any) -> None:
     for source, _ in weights.most_common(_NAMED_SOURCES):
         shares = np.array([mix.get(source, 0) for mix in mixes.values()]) / totals * 100
         bars.append(axes.bar(list(mixes), shares, bottom=below))
-        labels.append(source.replace("$", r"\$"))
+        labels.append(printable(source).replace("$", r"\$"))
         below += shares
     if len(weights) > _NAMED_SOURCES:
         bars.append(axes.bar(list(mixes), (100 - below) * (below > 0), bottom=below, color="#ddd"))

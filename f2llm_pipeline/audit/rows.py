@@ -1,6 +1,7 @@
 """`check FILE`: what in a Tevatron JSONL file would crash or mislead training."""
 
 import math
+import reprlib
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -77,6 +78,7 @@ def check_file(path: Path, executor: Executor) -> FileReport:
             lines = np.unique(np.concatenate([_clashes(share, lines_before) for share in paths]))
             if len(lines):
                 report.findings[problem].add(len(lines), lines[:_FIRST_LINES].tolist())
+    file.refuse_if_changed()
     for key in _OPTIONAL_KEYS.keys() - report.passage_keys:
         report.findings.pop(_OPTIONAL_KEYS[key], None)
     if not report.rows:
@@ -95,7 +97,12 @@ def _clashes(paths: list[Path], lines_before: list[int]) -> Array:
 
 
 def _hash(value: object) -> int:
-    return xxh3_64_intdigest(str(value).encode(errors="surrogatepass"))
+    return xxh3_64_intdigest(_as_text(value).encode(errors="surrogatepass"))
+
+
+def _as_text(value: object) -> str:
+    """Never follows a deeply nested value to its end."""
+    return reprlib.repr(value) if type(value) in (list, dict) else str(value)
 
 
 def _check_group(file: SourceFile, group: int, scratch: Path, shares: int) -> FileReport:
@@ -169,6 +176,9 @@ def _problems(
         if not is_number or (score == -1 and "language" in row):
             yield _UNSCORED
     for key in ("text", "docid"):
-        own = [passage[key] for passage in positives if passage.get(key) not in (None, "")]
-        if any(passage.get(key) in own for passage in negatives):
+        own, others = (
+            {_as_text(passage[key]) for passage in side if passage.get(key) not in (None, "")}
+            for side in (positives, negatives)
+        )
+        if own & others:
             yield "a positive among the negatives"

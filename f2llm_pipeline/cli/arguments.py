@@ -1,9 +1,10 @@
 """The command line's arguments. The recipe's options become flags by themselves."""
 
 import argparse
-from typing import Any
+from typing import Any, NoReturn
 
 from f2llm_pipeline import __version__
+from f2llm_pipeline.errors import printable
 from f2llm_pipeline.recipe import OPTIONS, PRESET_BY_NAME
 
 _NAMES = ", ".join(PRESET_BY_NAME)
@@ -39,8 +40,17 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quiet", action="store_false", dest="progress", help="no progress bars")
 
 
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files that we did not write")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="f2llm-tevatron",
         description="Turn public hard-negative data into training sets for retrieval models.",
     )
@@ -73,7 +83,9 @@ def make_parser() -> argparse.ArgumentParser:
     push = command("push", "Upload a dataset folder's configs to the Hub in one commit.")
     push.add_argument("folder", metavar="FOLDER")
     push.add_argument("repo_id", metavar="REPO_ID")
-    push.add_argument("--public", action="store_true", help="create the repo public")
+    push.add_argument(
+        "--public", action="store_true", help="create the repo public, or accept that it is"
+    )
     push.add_argument("--dry-run", action="store_true", help="only say what would change")
 
     inspect = command("inspect", "Show what a build would hold, without building it.")
@@ -85,4 +97,6 @@ def make_parser() -> argparse.ArgumentParser:
     check = command("check", "Verify a dataset folder, or find faults in a Tevatron JSONL file.")
     check.add_argument("path", metavar="PATH")
     _add_running(check)
+    for writer in (demo, build, push, inspect):
+        _add_force(writer)
     return parser

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from f2llm_pipeline.audit import plot as plotting
@@ -14,27 +15,34 @@ from f2llm_pipeline.audit.rows import check_file
 from f2llm_pipeline.cli import display
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import LocalWorkers
-from f2llm_pipeline.output.build import build
+from f2llm_pipeline.output.build import build, build_configs
 from f2llm_pipeline.output.manifest import read_manifests
 from f2llm_pipeline.output.push import push
 from f2llm_pipeline.recipe import PRESETS, SAMPLE
 
 
 def run_build(**arguments: Any) -> int:
-    for config, summary in build(**arguments).items():
-        display.summary(config, summary)
-    print(f"Written to {arguments['out']}")
+    configs = build_configs(**arguments)
+    for built in configs:
+        display.summary(built.name, built.summary)
+    display.say(f"Written to {arguments['out']}")
+    for built in configs:
+        display.training(built)
     return 0
 
 
-def run_demo(out: str = "f2llm-demo") -> int:
+def run_demo(out: str = "f2llm-demo", force: bool = False) -> int:
     print("Building five configs from the docstrings of Python's standard library…")
-    summaries = build([preset.name for preset in PRESETS], out=out, source=SAMPLE, progress=False)
+    summaries = build(
+        [preset.name for preset in PRESETS], out=out, source=SAMPLE, progress=False, force=force
+    )
     shown = "lenbalanced_680k"
     first_shard = (
         Path(out).expanduser() / read_manifests(Path(out).expanduser())[shown].files[0].path
     )
-    rows = next(pq.ParquetFile(first_shard).iter_batches()).to_pylist()
+    rows = next(
+        pq.ParquetFile(pa.BufferReader(first_shard.read_bytes())).iter_batches()
+    ).to_pylist()
     display.overview(summaries)
     display.row(shown, min(rows, key=lambda row: len(row["query"])))
     print(
@@ -51,8 +59,10 @@ def run_push(**arguments: Any) -> int:
     return 0
 
 
-def run_inspect(as_json: bool = False, plot: str | None = None, **arguments: Any) -> int:
-    figure = plot and plotting.new_figure(Path(plot))
+def run_inspect(
+    as_json: bool = False, plot: str | None = None, force: bool = False, **arguments: Any
+) -> int:
+    figure = plot and plotting.new_figure(Path(plot), force)
     report = inspect_config(**arguments)
     if as_json:
         print(json.dumps(report, indent=1))

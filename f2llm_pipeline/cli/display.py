@@ -12,11 +12,17 @@ from tqdm import tqdm
 from f2llm_pipeline.audit.folders import FolderReport
 from f2llm_pipeline.audit.inspection import Report
 from f2llm_pipeline.audit.rows import FileReport
+from f2llm_pipeline.errors import printable
 from f2llm_pipeline.output.push import Push
 from f2llm_pipeline.summary import Summary
+from f2llm_pipeline.training import BuiltConfig, training_command
 
 _SOURCES_A_BIN = 4
 _SHOWN_CHARACTERS = 110
+
+
+def say(*lines: object) -> None:
+    print(*map(printable, lines), sep="\n")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -26,7 +32,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for title, first in zip(header, rows[0], strict=True):
         table.add_column(title, justify="right" if type(first) is int else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(f"{cell:,}" if type(cell) is int else str(cell) for cell in row))
+        table.add_row(*(f"{cell:,}" if type(cell) is int else printable(cell) for cell in row))
     # Names come from users' files, so none may be read as markup.
     Console(markup=False, emoji=False, highlight=False).print("", table, sep="")
 
@@ -48,8 +54,15 @@ def _counts(read: int, dropped: Mapping[str, int], validation: int, kept: int) -
 def summary(config: str, counts: Summary) -> None:
     rows = _counts(counts.rows_read, counts.dropped, counts.validation_rows, counts.rows_kept)
     rows += [(f"  with {label} query tokens", count) for label, count in counts.bins.items()]
+    if counts.tasks.keys() - {"retrieval"}:
+        rows += [(f"  for {task}", count) for task, count in counts.tasks.items()]
     rows.append(("  with fewer than neg_k negatives", counts.short_rows))
     _table((config, "rows"), rows)
+
+
+def training(built: BuiltConfig) -> None:
+    say("", f"To train on {built.name}, with MODEL set to your encoder:", "")
+    say(*training_command(built).split("\n"))
 
 
 def overview(summaries: Mapping[str, Summary]) -> None:
@@ -66,27 +79,26 @@ def row(config: str, values: Mapping[str, Any]) -> None:
             text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS), ensure_ascii=False
         )
 
-    print(f"\nRow {values['query_id']} of {config}:\n  query     {clip(values['query'])}")
-    print(f"  positive  {clip(values['positive_passages'][0]['text'])}")
+    say("", f"Row {values['query_id']} of {config}:", f"  query     {clip(values['query'])}")
+    say(f"  positive  {clip(values['positive_passages'][0]['text'])}")
     for negative in values["negative_passages"][:2]:
-        print(f"  negative  {clip(negative['text'])}")
-    print(f"  ({len(values['negative_passages'])} negatives in all, each with a docid and a title)")
+        say(f"  negative  {clip(negative['text'])}")
+    say(f"  ({len(values['negative_passages'])} negatives in all, each with a docid and a title)")
 
 
 def pushed(push: Push) -> None:
     repo = f"{push.repo_id} ({'private' if push.private else 'public'})"
     changes = f"{len(push.added)} files ({_size(push.added_bytes)})"
     if push.commit is None:
-        print(
-            f"Dry run: would {'create' if push.creates_repo else 'update'} {repo} with {changes}."
-        )
-        for verb, paths in (("add", push.added), ("delete", push.deleted)):
-            for path in paths:
-                print(f"  {verb} {path}")
+        say(f"Dry run: would {'create' if push.creates_repo else 'update'} {repo} with {changes}.")
+        for path in push.added:
+            say(f"  {'replace' if path in push.replaced else 'add'} {path}")
+        for path in push.deleted:
+            say(f"  delete {path}")
         return
-    print(f"Added {changes} and deleted {len(push.deleted)}.")
-    print(f"{repo} holds {', '.join(push.configs)} at commit {push.commit}.")
-    print(f"Load it:\n  datasets.load_dataset({push.repo_id!r}, name={push.configs[0]!r})")
+    say(f"Added {changes} and deleted {len(push.deleted)}.")
+    say(f"{repo} holds {', '.join(push.configs)} at commit {push.commit}.")
+    say("Load it:", f"  datasets.load_dataset({push.repo_id!r}, name={push.configs[0]!r})")
 
 
 def _mix(sources: Mapping[str, int]) -> str:
@@ -111,24 +123,25 @@ def inspection(report: Report) -> None:
     if scores := report["scores"]:
         points = ((str(p["threshold"]), p["rows"], p["negatives"]) for p in scores["thresholds"])
         _table(("nv_threshold", "rows", "negatives"), points)
-        print(
-            f"\n{scores['missing_share']:.1%} of rows have no score for their positive (-1 in Owl)."
+        say(
+            "",
+            f"{scores['missing_share']:.1%} of rows have no score for their positive (-1 in Owl).",
         )
     verdict = (
         "" if report["fits"] else f" size={report['size']} does not fit, so a build would fail."
     )
-    print(f"\nThe largest size that fits is {report['largest_size']}.{verdict}")
-    print(f"To download: {_size(report['download_bytes'])}.")
+    say("", f"The largest size that fits is {report['largest_size']}.{verdict}")
+    say(f"To download: {_size(report['download_bytes'])}.")
     if report["fits"]:
         parquet, jsonl = (_size(report["output_bytes"][kind]) for kind in ("parquet", "jsonl"))
-        print(f"Estimated output: {parquet} of Parquet, or {jsonl} of JSONL.")
+        say(f"Estimated output: {parquet} of Parquet, or {jsonl} of JSONL.")
 
 
 def folder_check(report: FolderReport) -> None:
     for problem in report.problems:
-        print(problem)
+        say(problem)
     outcome = "Build again to mend it." if report.problems else "All match their manifests."
-    print(f"Checked {report.files} files of {', '.join(report.configs)}. {outcome}")
+    say(f"Checked {report.files} files of {', '.join(report.configs)}. {outcome}")
 
 
 def file_check(report: FileReport) -> None:
@@ -137,4 +150,4 @@ def file_check(report: FileReport) -> None:
         ("problem", "rows", "first lines"),
         ((problem, each.rows, ", ".join(map(str, each.first_lines))) for problem, each in found),
     )
-    print(f"Checked {report.rows:,} rows: {len(found) or 'no'} kind(s) of problem.")
+    say(f"Checked {report.rows:,} rows: {len(found) or 'no'} kind(s) of problem.")

@@ -9,11 +9,11 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
 from typing import Any
 
 import loky
-import psutil
 import pyarrow as pa
 
 from f2llm_pipeline import progress
 from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.executors import memory
 from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 
@@ -39,21 +39,21 @@ class LocalWorkers(Executor):
         super().__init__(show_progress)
         if workers is not None and workers < 1:
             raise F2LLMError(f"{workers} workers cannot do the work. Give 1 or more.")
-        free_gb = psutil.virtual_memory().available >> 30
-        self._workers = workers or max(1, min(loky.cpu_count(), MAX_DEFAULT_WORKERS, free_gb))
+        free_gb = memory.usable_bytes() >> 30
+        self.workers = workers or max(1, min(loky.cpu_count(), MAX_DEFAULT_WORKERS, free_gb))
         self._least_bytes = 0 if workers else WORTH_WORKERS_BYTES
         self._pool: Any = None
         self._reports: Any = None
 
     def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         small = sum(task.bytes for task in tasks) < self._least_bytes
-        if self._workers == 1 or (self._pool is None and (small or len(tasks) == 1)):
+        if self.workers == 1 or (self._pool is None and (small or len(tasks) == 1)):
             yield from super()._run(tasks, bar)
             return
         if self._pool is None:
             self._reports = loky.backend.get_context().SimpleQueue()
             self._pool = loky.ProcessPoolExecutor(
-                self._workers,
+                self.workers,
                 initializer=_start_worker,
                 initargs=(self._reports, os.getpid()),
                 env=_WORKER_ENVIRONMENT,
@@ -61,7 +61,7 @@ class LocalWorkers(Executor):
         try:
             running = {
                 self._pool.submit(_run_reporting, tasks[index].run, index): index
-                for index in start_order(tasks, self._workers)
+                for index in start_order(tasks, self.workers)
             }
             while running:
                 finished = wait(running, 0.1, FIRST_COMPLETED).done

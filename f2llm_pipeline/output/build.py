@@ -9,6 +9,7 @@ from typing import Any
 from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.executors import Executor, make_executor
+from f2llm_pipeline.hub import Token
 from f2llm_pipeline.job import Job, Opener, SourceName
 from f2llm_pipeline.output import rebuild
 from f2llm_pipeline.output.destinations import Destination, Request, SingleFile
@@ -20,15 +21,25 @@ from f2llm_pipeline.output.staging import Staging, convert_all, sort_all
 from f2llm_pipeline.plan.planner import Plan, make_plans
 from f2llm_pipeline.recipe import PRESET_BY_NAME, find_preset
 from f2llm_pipeline.sources.files import MANIFESTS
-from f2llm_pipeline.sources.hub_files import Token
+from f2llm_pipeline.sources.names import NO_IN_BATCH_FOLDER
 from f2llm_pipeline.summary import Summary
+from f2llm_pipeline.training import BuiltConfig
 
 PathName = str | os.PathLike[str]
 
 _REFUSED_SUFFIXES = (".parquet", ".json", ".ndjson", ".gz", ".zst", ".csv", ".tsv", ".arrow")
 
 
-def build(
+def build(names: str | Sequence[str] = (), *, out: PathName, **settings: Any) -> dict[str, Summary]:
+    """Write configs to a `.jsonl` file or a dataset folder, and return each one's summary.
+
+    >>> build("680k", source="sample", out="sample.jsonl")["680k"].rows_kept
+    150
+    """
+    return {built.name: built.summary for built in build_configs(names, out=out, **settings)}
+
+
+def build_configs(
     names: str | Sequence[str] = (),
     *,
     out: PathName,
@@ -44,17 +55,13 @@ def build(
     token: Token = None,
     cache_dir: PathName | None = None,
     progress: bool = True,
+    force: bool = False,
     **options: Any,
-) -> dict[str, Summary]:
-    """Write configs to a `.jsonl` file or a dataset folder, and return each one's summary.
-
-    >>> build("680k", source="sample", out="sample.jsonl")["680k"].rows_kept
-    150
-    """
+) -> list[BuiltConfig]:
     names = [names] if isinstance(names, str) else list(names)
     checksum = manifest = None
     with explaining_os_errors():
-        destination = _destination(Path(out).expanduser())
+        destination = _destination(Path(out).expanduser(), force)
         if recipe is not None:
             if names or revision or not destination.is_dataset_folder:
                 raise F2LLMError("--recipe takes no config name or revision, and builds a folder.")
@@ -70,7 +77,6 @@ def build(
             requests = []
             for config, name in configs.items():
                 job = opener.open(name, options)
-                _refuse_output_in_source(job, destination.path)
                 if manifest:
                     rebuild.refuse_other_files(manifest, job)
                 requests.append(Request(job, config, _format(format, job, destination), checksum))
@@ -82,7 +88,7 @@ def build(
 
 def _build(
     requests: list[Request], destination: Destination, executor: Executor, download: bool
-) -> dict[str, Summary]:
+) -> list[BuiltConfig]:
     destination.refuse_unfit(requests)
     # Planning comes before the lock, so that a refused build leaves no trace.
     unbuilt = [request for request in requests if not destination.already_built(request)]
@@ -102,7 +108,19 @@ def _build(
         for request, staging in zip(unbuilt, stagings, strict=True):
             destination.publish(request, staging)
             summaries[request.config] = staging.summary()
-    return {config: summary for config, summary in summaries.items() if summary}
+    return [
+        BuiltConfig(
+            request.config,
+            destination.path,
+            destination.is_dataset_folder,
+            request.job.recipe,
+            request.job.source.layout.is_scored,
+            request.job.source.files[0].with_prompt,
+            summary,
+        )
+        for request in requests
+        if (summary := summaries[request.config])
+    ]
 
 
 def _plan(requests: list[Request], executor: Executor) -> dict[str, Plan]:
@@ -110,13 +128,13 @@ def _plan(requests: list[Request], executor: Executor) -> dict[str, Plan]:
     return {request.config: plan for request, plan in zip(requests, plans, strict=True)}
 
 
-def _destination(out: Path) -> Destination:
+def _destination(out: Path, force: bool) -> Destination:
     if out.suffix.lower() in _REFUSED_SUFFIXES:
         raise F2LLMError(
             f"--out {out} is not a kind of file that is written. Give a .jsonl file, or a folder "
             "(which holds Parquet)."
         )
-    return SingleFile(out) if out.suffix.lower() == ".jsonl" else Folder(out)
+    return (SingleFile if out.suffix.lower() == ".jsonl" else Folder)(out, force)
 
 
 def _configs(names: list[str], config_name: str | None, destination: Destination) -> dict[str, str]:
@@ -128,10 +146,14 @@ def _configs(names: list[str], config_name: str | None, destination: Destination
         return {name: name for name in presets}
     if len(presets) > 1 or not destination.is_dataset_folder:
         raise F2LLMError("--config-name names one config in a folder. Give one name and a folder.")
-    if not CONFIG_NAME.fullmatch(config_name) or config_name.lower() == MANIFESTS:
+    if (
+        not CONFIG_NAME.fullmatch(config_name)
+        or config_name.lower() == MANIFESTS
+        or config_name.endswith(NO_IN_BATCH_FOLDER[1:])
+    ):
         raise F2LLMError(
             f"{config_name!r} cannot name a config. Use up to 80 letters, digits, _ and -, "
-            f"and not {MANIFESTS!r}."
+            f"and neither {MANIFESTS!r} nor an ending of {NO_IN_BATCH_FOLDER[1:]!r}."
         )
     preset = PRESET_BY_NAME.get(config_name)
     return {preset.name if preset else config_name: presets[0]}
@@ -146,12 +168,3 @@ def _format(given: str | None, job: Job, destination: Destination) -> str:
     if jsonl_only and given != "jsonl":
         raise F2LLMError("FlagEmbedding reads only JSONL. Leave --format out.")
     return given
-
-
-def _refuse_output_in_source(job: Job, out: Path) -> None:
-    source, target = job.source.origin.path, out.resolve()
-    if source and target.is_relative_to(source):
-        raise F2LLMError(
-            f"--out {out} is within the source, so it would replace input or be read as input "
-            "next time. Write somewhere else."
-        )

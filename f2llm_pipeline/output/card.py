@@ -14,16 +14,12 @@ from f2llm_pipeline.output.manifest import Loadable, Manifest, content_digest
 
 README = "README.md"
 UNFINISHED = "UNFINISHED-run-the-build-again"
-_NEW_CARD = """\
----
-task_categories:
-- text-retrieval
----
-
+_NEW_BODY = """
 # Hard-negative training data
 
 Load a config with `datasets.load_dataset(path, name=..., split="train")`.
 """
+_NEW_CARD = f"---\ntask_categories:\n- text-retrieval\n---\n{_NEW_BODY}"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 
 
@@ -42,7 +38,7 @@ class Card:
                 entries = self._data.get(key) or []
                 entries = [entries] if isinstance(entries, dict) else entries
                 self._data[key] = [dict(entry) for entry in entries]
-        except (ValueError, TypeError, yaml.YAMLError) as error:
+        except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
             raise F2LLMError(
                 f"{origin} is not UTF-8 with a valid YAML header ({error}). Mend it."
             ) from None
@@ -54,6 +50,11 @@ class Card:
     @property
     def configs(self) -> dict[str, dict[str, Any]]:
         return {entry.get("config_name", "default"): entry for entry in self._data["configs"]}
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether a build wrote this card, though its owner may have added to it since."""
+        return "<!-- f2llm-tevatron:" in self._body or self._body == _NEW_BODY
 
     def describes(self, manifest: Manifest) -> bool:
         return all(
@@ -76,15 +77,11 @@ class Card:
         self.remove(names)
         self._data["configs"] += [{**entry, "data_files": UNFINISHED} for entry in kept]
 
-    def refuse_other_formats(self, format: str, origin: object) -> None:
-        """`datasets` reads every config of a repo with the reader that the first one needs."""
-        other = {"parquet": r"\.jsonl?\b", "jsonl": r"\.parquet\b|/train-\*'"}[format]
-        for name, entry in self.configs.items():
-            if re.search(other, str(entry.get("data_files"))):
-                raise F2LLMError(
-                    f"{origin} holds {name} in another format, and `datasets` cannot load {format} "
-                    "beside it. Use one format, or another repo."
-                )
+    def set_default(self, name: str, data_files: object = None) -> None:
+        """Make this the config that loads when none is named, and add it if it has files."""
+        if data_files:
+            self._data["configs"].insert(0, {"config_name": name, "data_files": data_files})
+        self.configs[name]["default"] = True
 
     def remove(self, names: Collection[str]) -> None:
         for key in ("configs", "dataset_info"):

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from f2llm_pipeline import __version__
-from f2llm_pipeline.cache import file_sha256
 from f2llm_pipeline.job import Job
 from f2llm_pipeline.output.manifest import (
     FORMAT_VERSION,
@@ -16,9 +15,10 @@ from f2llm_pipeline.output.manifest import (
     Manifest,
     content_digest,
 )
-from f2llm_pipeline.output.sink import CORPUS
+from f2llm_pipeline.output.sink import CORPUS, file_stem
 from f2llm_pipeline.output.staging import Staging
 from f2llm_pipeline.recipe import PRESET_BY_NAME
+from f2llm_pipeline.sources.names import NO_IN_BATCH_FOLDER, NO_IN_BATCH_NEGATIVES
 
 _CORPUS_SCHEMA = pa.schema({"docid": pa.string(), "text": pa.string()})
 
@@ -33,6 +33,25 @@ def config_names(config: str, job: Job) -> list[list[str]]:
 def jsonl_name(config: str, split: str) -> str:
     stem = PRESET_BY_NAME[config].jsonl_stem if config in PRESET_BY_NAME else config
     return f"{stem}_{split}.jsonl"
+
+
+def flagembedding_path(config: str, split: str, stem: str) -> str:
+    """FlagEmbedding takes "no in-batch negatives" from the name of the folder that it is given."""
+    folder = config if split == "train" else f"{config}.{split}"
+    mark = NO_IN_BATCH_FOLDER if stem.endswith(NO_IN_BATCH_NEGATIVES) else ""
+    return f"{folder}{mark}/{stem}.jsonl"
+
+
+def foreseen_paths(config: str, job: Job, format: str) -> list[str]:
+    """Where the config's files may go. A Parquet shard's name is known only in part."""
+    splits = [*job.splits, *[CORPUS] * (len(config_names(config, job)) - 1)]
+    if job.recipe.schema == "flagembedding":
+        stems = {file_stem(file.name) for file in job.source.files}
+        stems |= {stem + NO_IN_BATCH_NEGATIVES for stem in stems}
+        return [flagembedding_path(config, split, stem) for split in splits for stem in stems]
+    if format == "jsonl":
+        return [jsonl_name(config, split) for split in splits]
+    return [f"{config}/{split}-*.parquet" for split in splits]
 
 
 def card_features(fields: pa.Schema | pa.StructType) -> list[dict[str, Any]]:
@@ -57,8 +76,6 @@ def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, di
     job, target = staging.plan.job, staging.target
     streams = dict(sorted(staging.streams.items()))
     parts = [part for stream in streams.values() for part in stream]
-    for part in parts:
-        part.sha256 = part.sha256 or file_sha256(target.folder / part.file)
     # New content gets new names, so the old shards stay whole until the card points elsewhere.
     content = content_digest(part.sha256 for part in parts)[:8]
 
@@ -66,8 +83,7 @@ def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, di
     for stream, stream_parts in streams.items():
         split, _, source_file = stream.partition("/")
         if source_file:
-            folder = config if split == "train" else f"{config}.{split}"
-            pattern = f"{folder}/{source_file}.jsonl"
+            pattern = flagembedding_path(config, split, source_file)
         elif target.format == "jsonl":
             pattern = jsonl_name(config, split)
         else:
@@ -114,14 +130,13 @@ def _provenance(job: Job) -> dict[str, Any]:
     if used := job.tokenizer:
         recipe["tokenizer"] = Path(used.name).name if used.is_local else used.name
         tokenizer = {"name": recipe["tokenizer"], "revision": used.revision, "local": used.is_local}
-    read = {file.path: file.version for row_file in job.source.files for file in row_file.inputs}
     return {
         "recipe": recipe,
         "source": {
             "name": origin.name,
             "commit": origin.commit,
             "layout": job.source.layout.title,
-            "files": [version for _, version in sorted(read.items())],
+            "files": [file.version for file in job.source.inputs],
         },
         "tokenizer": tokenizer,
         "evaluation_sets": [{"name": e.name, "sha256": e.fingerprint} for e in job.evaluation_sets],

@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from f2llm_pipeline.cache import digest, write_json
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline import disk
+from f2llm_pipeline.cache import digest
+from f2llm_pipeline.errors import F2LLMError, printable
+from f2llm_pipeline.integrity import file_xxh3, read_json, stamp, write_json
 from f2llm_pipeline.job import Job
+from f2llm_pipeline.output.inputs import refuse_touching_inputs
 from f2llm_pipeline.output.sink import Target
 from f2llm_pipeline.output.staging import Staging
 from f2llm_pipeline.summary import Summary
@@ -40,8 +44,8 @@ class Request:
 class Destination(ABC):
     is_dataset_folder: bool
 
-    def __init__(self, path: Path, work: Path) -> None:
-        self.path, self.work = path, work
+    def __init__(self, path: Path, work: Path, force: bool) -> None:
+        self.path, self.work, self.force = path, work, force
 
     @abstractmethod
     def refuse_unfit(self, requests: Sequence[Request]) -> None:
@@ -55,12 +59,16 @@ class Destination(ABC):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.work / "lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            logger.warning("Waiting for another build of %s to finish.", self.path)
-            lock.acquire()
+        lock, waiting = FileLock(self.work / "lock"), False
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2 * waiting)
+            except FileNotFoundError:
+                pass  # a build that failed has just cleared the folder away
+            except Timeout:
+                if not waiting:
+                    logger.warning("Waiting for another build of %s.", printable(self.path))
+                waiting = True
         try:
             yield
         finally:
@@ -76,10 +84,15 @@ class Destination(ABC):
 
 
 class SingleFile(Destination):
+    """A hidden folder beside the file holds the digests by which we know it for our own."""
+
     is_dataset_folder = False
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, path.with_name(f".{path.name}{WORK}"))
+    def __init__(self, path: Path, force: bool) -> None:
+        path = path.resolve() if path.is_symlink() else path
+        super().__init__(path, path.with_name(f".{path.name}{WORK}"), force)
+        self._records_path = self.work / "outputs"
+        self._digests: dict[str, str] = {}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -87,8 +100,7 @@ class SingleFile(Destination):
             try:
                 yield
             finally:
-                # Nothing stays beside the file, unless there is work to resume.
-                if not any(self.work.glob("staged/*/*/*.json")):
+                if not (self._records_path.exists() or any(self.work.glob("staged/*/*/*.json"))):
                     shutil.rmtree(self.work, ignore_errors=True)
 
     def refuse_unfit(self, requests: Sequence[Request]) -> None:
@@ -104,19 +116,43 @@ class SingleFile(Destination):
                 raise F2LLMError(f"{subject} a folder, and {self.path} is one file. Change --out.")
         if self.path.is_dir():
             raise F2LLMError(f"{self.path} is a folder. Give --out another name.")
+        refuse_touching_inputs([requests[0].job], [self.path])
+        self._refuse_foreign()
 
-    def _record(self, request: Request) -> Path:
-        """Where the cache notes that the file, as it is now, is the request's output."""
-        stat = self.path.stat()
-        file = [str(self.path.resolve()), stat.st_size, stat.st_mtime_ns]
-        return request.job.cache.path("outputs", request.job.id, file)
+    def _refuse_foreign(self) -> None:
+        if (
+            not self.force
+            and self.path.exists()
+            and self.path.stat().st_size
+            and not self._record()
+        ):
+            raise F2LLMError(
+                f"{self.path} is not what a build wrote there, or has changed since. "
+                "Give --out another name, or add --force to replace it."
+            )
+
+    def _record(self) -> dict[str, dict[str, Any]]:
+        """The note of the build that wrote the file as it is now, under the file's digest."""
+        if not (self.path.exists() and self._records_path.exists()):
+            return {}
+        if (current := stamp([self.path])) not in self._digests:
+            self._digests[current] = file_xxh3(self.path)
+        records = read_json(self._records_path) or {}
+        return {key: record for key, record in records.items() if key == self._digests[current]}
 
     def already_built(self, request: Request) -> Summary | None:
-        kept = self.path.exists() and request.job.cache.get(self._record(request))
-        return Summary(**kept) if kept else None
+        records = (each for each in self._record().values() if each["job"] == request.job.id)
+        return next((Summary(**record["summary"]) for record in records), None)
 
     def publish(self, request: Request, staging: Staging) -> None:
+        self._refuse_foreign()
         (whole,) = staging.streams["train"]
-        (staging.target.folder / whole.file).replace(self.path)
-        write_json(self._record(request), asdict(staging.summary()))
+        staged = staging.target.folder / whole.file
+        record = {"job": request.job.id, "summary": asdict(staging.summary())}
+        # The old note stays too, in case we are stopped before the file is swapped.
+        write_json(self._records_path, {**self._record(), whole.xxh3: record})
+        if self.path.exists():
+            disk.sync(staged)
+            disk.sync(self._records_path)
+        disk.move_over(staged, self.path)
         shutil.rmtree(self.work / "staged")

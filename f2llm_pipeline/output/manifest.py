@@ -12,7 +12,7 @@ from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.sources.files import MANIFESTS
 from f2llm_pipeline.summary import Summary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}")
 
 
@@ -74,6 +74,7 @@ class Manifest:
             kept = json.loads(text)
             if kept["format_version"] > FORMAT_VERSION:
                 raise F2LLMError(f"{origin} is from a later release. Upgrade f2llm-tevatron.")
+            kept = _migrated(kept)
             for loadable in kept["loadables"]:
                 splits = loadable["files"].items()
                 loadable["files"] = {
@@ -86,7 +87,7 @@ class Manifest:
                 _stays_inside(file.path) for file in manifest.files
             ):
                 raise ValueError("a path leads out of the folder")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise F2LLMError(
                 f"{origin} is not a valid manifest ({type(error).__name__}: {error}). "
                 "Restore it, or remove it with its files and build again."
@@ -96,6 +97,12 @@ class Manifest:
     @classmethod
     def load(cls, path: Path) -> "Manifest":
         return cls.parse(path.read_bytes(), path)
+
+
+def _migrated(kept: dict[str, Any]) -> dict[str, Any]:
+    if kept["format_version"] < 2:
+        kept["summary"]["tasks"] = {}
+    return {**kept, "format_version": FORMAT_VERSION}
 
 
 def _stays_inside(path: str) -> bool:

@@ -1,17 +1,20 @@
 """Writing rows to files: the parts that one task makes of each output stream."""
 
+import hashlib
+import io
 import uuid
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from f2llm_pipeline.arrays import row_bytes
-from f2llm_pipeline.cache import file_sha256
 
 SHARD_BYTES = 256 << 20
 # A streaming reader holds a row group or so of each shard that it has open.
@@ -26,7 +29,43 @@ class Part:
     rows: int = 0
     bytes: int = 0
     data_bytes: int = 0  # once decoded
-    sha256: str = ""
+    # Both are taken from the bytes on their way to the disk, so later damage shows.
+    xxh3: str = ""
+    sha256: str = ""  # only where a manifest will need it
+
+
+class Digests:
+    """Running digests of a part's bytes."""
+
+    def __init__(self, with_sha256: bool) -> None:
+        self._xxh3, self._sha256 = xxhash.xxh3_128(), hashlib.sha256() if with_sha256 else None
+
+    def update(self, content: memoryview) -> None:
+        self._xxh3.update(content)
+        if self._sha256:
+            self._sha256.update(content)
+
+    def record_in(self, part: Part) -> None:
+        part.xxh3 = self._xxh3.hexdigest()
+        part.sha256 = self._sha256.hexdigest() if self._sha256 else ""
+
+
+class PartFile(io.FileIO):
+    """A new file that fills in its part's size and digests."""
+
+    def __init__(self, path: Path, part: Part, with_sha256: bool) -> None:
+        self._part, self._digests = part, Digests(with_sha256)
+        super().__init__(path, "w")
+
+    def write(self, data: Any) -> int:
+        written = super().write(data)
+        self._part.bytes += written
+        self._digests.update(memoryview(data)[:written])
+        return written
+
+    def close(self) -> None:
+        super().close()
+        self._digests.record_in(self._part)
 
 
 class PartWriter(ABC):
@@ -34,10 +73,10 @@ class PartWriter(ABC):
         self.folder, self.stream = folder, stream
         self.parts: list[Part] = []
 
-    def new_part(self) -> Path:
+    def new_part(self, with_sha256: bool = False) -> io.BufferedWriter:
         # A name of its own, so that a task that is run twice cannot spoil a part.
-        self.parts.append(Part(self.stream, f"{uuid.uuid4().hex}.part"))
-        return self.folder / self.parts[-1].file
+        self.parts.append(part := Part(self.stream, f"{uuid.uuid4().hex}.part"))
+        return io.BufferedWriter(PartFile(self.folder / part.file, part, with_sha256), 1 << 20)
 
     @abstractmethod
     def write(self, table: pa.Table) -> None: ...
@@ -49,7 +88,7 @@ class PartWriter(ABC):
 class JsonlWriter(PartWriter):
     def __init__(self, folder: Path, stream: str) -> None:
         super().__init__(folder, stream)
-        self._file = self.new_part().open("wb", buffering=1 << 20)
+        self._file = self.new_part()
 
     def write(self, table: pa.Table) -> None:
         # A few rows at a time stay in the processor's cache and spare the garbage collector.
@@ -60,7 +99,6 @@ class JsonlWriter(PartWriter):
         self.parts[0].data_bytes += int(row_bytes(table).sum())
 
     def close(self) -> None:
-        self.parts[0].bytes = self._file.tell()
         self._file.close()
 
 
@@ -87,8 +125,9 @@ class ParquetWriter(PartWriter):
     def _write_group(self, up_to_byte: int) -> None:
         group, self._held = pa.concat_tables(self._held).combine_chunks(), []
         if self._writer is None:
+            self._file = self.new_part(with_sha256=True)
             self._writer = pq.ParquetWriter(
-                self.new_part(),
+                self._file,
                 group.schema,
                 compression="zstd",
                 use_dictionary=False,
@@ -99,16 +138,14 @@ class ParquetWriter(PartWriter):
         part.rows += len(group)
         part.data_bytes += up_to_byte - self._written_bytes
         self._written_bytes = up_to_byte
-        if (self.folder / part.file).stat().st_size >= SHARD_BYTES:
+        if self._file.tell() >= SHARD_BYTES:
             self._end_part()
 
     def _end_part(self) -> None:
         if self._writer is not None:
             self._writer.close()
             self._writer = None
-            part = self.parts[-1]
-            part.bytes = (self.folder / part.file).stat().st_size
-            part.sha256 = file_sha256(self.folder / part.file)
+            self._file.close()
 
     def close(self) -> None:
         if self._held:

@@ -1,6 +1,5 @@
 """`push`: a dataset folder's configs to the Hub, in one commit."""
 
-import hashlib
 import os
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +11,12 @@ from huggingface_hub import errors
 
 from f2llm_pipeline import hub
 from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
+from f2llm_pipeline.hub import Token
 from f2llm_pipeline.output.card import README, Card
 from f2llm_pipeline.output.folder import finished_manifests, read_card
 from f2llm_pipeline.output.manifest import DataFile, Manifest, refuse_clashes
+from f2llm_pipeline.output.repo_data import keep_loading
 from f2llm_pipeline.sources.files import MANIFESTS
-from f2llm_pipeline.sources.hub_files import Token
 
 _HEAD_MOVED = 412
 
@@ -31,6 +31,7 @@ class Push:
     private: bool
     added: list[str]
     added_bytes: int
+    replaced: list[str]  # those of `added` that the repo already had
     deleted: list[str]
     commit: str | None = None
 
@@ -41,16 +42,18 @@ def push(
     *,
     public: bool = False,
     dry_run: bool = False,
+    force: bool = False,
     token: Token = None,
 ) -> Push:
     """Replace the folder's configs in a Hub dataset, and keep all else that the repo holds.
 
-    A new repo is private unless `public`. An existing one keeps its visibility.
+    A new repo is private unless `public`. An existing one keeps its visibility, and if that is
+    public, our first push to it needs `public`. `force` replaces data that no build wrote.
     """
     if repo_id.count("/") != 1:
         raise F2LLMError(f"{repo_id!r} is not a repo id. Give OWNER/NAME.")
     with explaining_os_errors(), hub.explained(repo_id):
-        pusher = _Pusher(Path(folder).expanduser(), repo_id, token)
+        pusher = _Pusher(Path(folder).expanduser(), repo_id, token, public, force)
         head = pusher.head()
         planned, _ = pusher.changes(head)
         planned = replace(planned, private=head.private if head else not public)
@@ -64,9 +67,9 @@ def push(
 
 
 class _Pusher:
-    def __init__(self, folder: Path, repo: str, token: Token) -> None:
-        self.folder, self.repo = folder, repo
-        self.api = huggingface_hub.HfApi(token=token)
+    def __init__(self, folder: Path, repo: str, token: Token, public: bool, force: bool) -> None:
+        self.folder, self.repo, self.public, self.force = folder, repo, public, force
+        self.api = huggingface_hub.HfApi(token=hub.checked_token(token))
         self.manifests = finished_manifests(folder)
         self.files = {file.path: file for manifest in self.manifests for file in manifest.files}
         self.additions = {path: self._addition(file) for path, file in self.files.items()}
@@ -86,15 +89,15 @@ class _Pusher:
         except errors.RepositoryNotFoundError:
             return None
 
-    def _read(self, path: str, commit: str) -> bytes:
+    def _download(self, path: str, commit: str) -> Path:
         download = partial(self.api.hf_hub_download, self.repo, path, repo_type="dataset")
-        return Path(str(hub.retrying(partial(download, revision=commit)))).read_bytes()
+        return Path(str(hub.retrying(partial(download, revision=commit, force_download=True))))
 
     def changes(self, head: Any) -> tuple[Push, dict[str, bytes]]:
         """What differs from the repo at `head`, and the new content of the card and manifests."""
         remote = hub.list_files(self.api, self.repo, head.sha) if head else {}
         texts = {
-            path: self._read(path, head.sha)
+            path: self._download(path, head.sha).read_bytes()
             for path in remote
             if path == README or (path.startswith(f"{MANIFESTS}/") and path.endswith(".json"))
         }
@@ -103,22 +106,38 @@ class _Pusher:
         configs = [manifest.config for manifest in self.manifests]
         others = [manifest for config, manifest in theirs.items() if config not in configs]
 
+        if head and not (head.private or theirs or self.public):
+            raise F2LLMError(
+                f"{self.repo} is public, and this is the first push to it. Add --public to publish "
+                "the rows, or name a private or new repo."
+            )
+
         if README in texts:
             card = Card(texts[README], f"{self.repo}/{README}")
         else:
             card = read_card(self.folder)
-            card.remove(card.configs.keys() - {n for each in self.manifests for n in each.names})
-        stale: set[str] = set()
+            card.remove(card.configs.keys())
+        old = {f.path: f for config in configs if config in theirs for f in theirs[config].files}
+        added = [
+            f for path, f in self.files.items() if not self._is_there(f, remote.get(path), old)
+        ]
+        deleted = sorted(old.keys() & remote.keys() - self.files.keys())
+        for path in (*(file.path for file in added if file.path in remote), *deleted):
+            if not (
+                self.force or (path in old and self._is_as_built(old[path], remote[path], head))
+            ):
+                raise F2LLMError(
+                    f"{self.repo} has a {path} that no build wrote, or that has changed since. "
+                    "Build with another --config-name, or add --force to replace it."
+                )
+        self._keep_their_data(card, remote, list(theirs.values()))
         for manifest in self.manifests:
             refuse_clashes(manifest.config, manifest.names, manifest.format, others, self.repo)
-            card.set_config(manifest, old := theirs.get(manifest.config))
-            stale |= {file.path for file in (old.files if old else ())}
-        card.refuse_other_formats(self.manifests[0].format, self.repo)
+            card.set_config(manifest, theirs.get(manifest.config))
 
         wanted = {manifest.path: manifest.to_json().encode() for manifest in self.manifests}
         wanted[README] = str(card).encode()
         new_texts = {path: text for path, text in wanted.items() if text != texts.get(path)}
-        added = [f for path, f in self.files.items() if not self._is_there(f, remote.get(path))]
         planned = Push(
             self.repo,
             configs,
@@ -126,18 +145,38 @@ class _Pusher:
             private=True,
             added=[*(file.path for file in added), *new_texts],
             added_bytes=sum(file.bytes for file in added) + sum(map(len, new_texts.values())),
-            deleted=sorted(stale.intersection(remote).difference(self.files)),
+            replaced=[path for path in (*(f.path for f in added), *new_texts) if path in remote],
+            deleted=deleted,
         )
         return planned, new_texts
 
-    def _is_there(self, file: DataFile, remote: Any) -> bool:
+    def _keep_their_data(self, card: Card, remote: dict[str, Any], built: list[Manifest]) -> None:
+        def paths(manifests: list[Manifest]) -> set[str]:
+            return {path for m in manifests for path in (m.path, *(f.path for f in m.files))}
+
+        def names(manifests: list[Manifest]) -> set[str]:
+            return {name for manifest in manifests for name in manifest.names}
+
+        ours = names(self.manifests), paths(self.manifests), self.manifests[0].format
+        their_paths = remote.keys() - paths(built) - paths(self.manifests)
+        if problem := keep_loading(card, their_paths, names(built), *ours, self.force):
+            raise F2LLMError(f"{self.repo} {problem}, use another repo, or add --force.")
+
+    def _is_there(self, file: DataFile, remote: Any, old: dict[str, DataFile]) -> bool:
         if remote is None or remote.size != file.bytes:
             return False
-        if remote.lfs:
-            return bool(remote.lfs.sha256 == file.sha256)
-        content = (self.folder / file.path).read_bytes()  # small, or it would be in LFS
-        blob = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-        return bool(remote.blob_id == blob.hexdigest())
+        if (checksum := hub.checksum_of(remote)) is None:
+            return old.get(file.path) == file
+        return checksum == file.sha256 or (
+            not remote.lfs and hub.has_checksum(self.folder / file.path, checksum)
+        )
+
+    def _is_as_built(self, file: DataFile, remote: Any, head: Any) -> bool:
+        if remote.size != file.bytes:
+            return False
+        if remote.lfs or remote.xet_hash:
+            return hub.checksum_of(remote) in (file.sha256, None)
+        return hub.has_checksum(self._download(file.path, head.sha), file.sha256)  # it is small
 
     def upload(self, paths: list[str]) -> None:
         """Blobs change nothing until a commit names them, and the Hub skips those that it has."""

@@ -49,7 +49,7 @@ def recorded_options(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, 
 def refuse_other_files(manifest: Manifest, job: Job) -> None:
     """The quick part of the proof. The checksum of the rows is the rest."""
     recorded = {file["path"] for file in manifest.source["files"]}
-    found = {file.path for row_file in job.source.files for file in row_file.inputs}
+    found = {file.path for file in job.source.inputs}
     if differing := sorted(recorded ^ found):
         state = "lacks" if differing[0] in recorded else "has the extra file"
         raise F2LLMError(

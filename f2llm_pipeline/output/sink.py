@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from f2llm_pipeline import progress, schemas
 from f2llm_pipeline.arrays import to_mask
-from f2llm_pipeline.cache import read_json, write_json
 from f2llm_pipeline.canonical import checksum
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.hashing import hash64, row_keys
+from f2llm_pipeline.integrity import read_json, write_json
 from f2llm_pipeline.output.parts import WRITERS, Part, PartWriter
 from f2llm_pipeline.output.spill import KEY, Bucket, SpillWriter
 from f2llm_pipeline.shards import Piece, convert
@@ -45,8 +45,9 @@ class Receipt:
     checksum: int = 0
 
     @classmethod
-    def load(cls, path: Path) -> "Receipt":
-        kept = read_json(path)
+    def load(cls, path: Path) -> "Receipt | None":
+        if not (kept := read_json(path)):
+            return None
         return cls(
             [Part(**part) for part in kept["parts"]], Tally(**kept["tally"]), kept["checksum"]
         )
@@ -127,12 +128,16 @@ def write_bucket(order: Order, bucket: Bucket) -> None:
     sink.finish()
 
 
+def file_stem(source: str) -> str:
+    """Stock loading reads a path as a glob inside a URL, so only plain characters are safe."""
+    return re.sub(r"[^\w+-]|^_", lambda found: f"-{ord(found[0]):x}", source)
+
+
 def _with_files(table: pa.Table, canonical: pa.Table, source: str, target: Target) -> pa.Table:
     """FlagEmbedding learns from a file's name that its rows must not serve as negatives."""
     retrieval = to_mask(pc.equal(canonical["task_type"], "retrieval"))
     if target.is_dataset_folder:
-        # Stock loading reads a path as a glob inside a URL, so only plain characters are safe.
-        name = re.sub(r"[^\w+-]|^_", lambda found: f"-{ord(found[0]):x}", source)
+        name = file_stem(source)
         names = pa.array([name + NO_IN_BATCH_NEGATIVES, name])
         return table.append_column(_FILE, names.take(retrieval.astype(np.int8)))
     if not retrieval.all() and target.format == "jsonl":

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from f2llm_pipeline.arrays import Array, cut_by_weight, row_bytes
+from f2llm_pipeline.disk import mapped
 from f2llm_pipeline.output.parts import Part, PartWriter
 from f2llm_pipeline.sources.contents import BATCH_BYTES
 
@@ -24,7 +25,7 @@ class SpillWriter(PartWriter):
 
     def __init__(self, folder: Path, stream: str) -> None:
         super().__init__(folder, stream)
-        self._path = self.new_part()
+        self._file = self.new_part()
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._held: list[pa.Table] = []
         self._held_bytes = 0
@@ -41,7 +42,7 @@ class SpillWriter(PartWriter):
     def _write_run(self) -> None:
         run = pa.concat_tables(self._held).combine_chunks()
         self._held, self._held_bytes = [], 0
-        self._writer = self._writer or pa.ipc.new_file(str(self._path), run.schema)
+        self._writer = self._writer or pa.ipc.new_file(self._file, run.schema)
         self._writer.write_table(run.take(np.argsort(run[KEY].to_numpy(), kind="stable")))
 
     def close(self) -> None:
@@ -49,15 +50,14 @@ class SpillWriter(PartWriter):
             self._write_run()
         if self._writer:
             self._writer.close()
-        self.parts[0].bytes = self._path.stat().st_size
+        self._file.close()
 
 
 def _runs(paths: Sequence[Path]) -> Iterator[tuple[Array, pa.RecordBatch]]:
     for path in paths:
-        with pa.memory_map(str(path)) as mapped:
-            reader = pa.ipc.open_file(mapped)
-            for run in map(reader.get_batch, range(reader.num_record_batches)):
-                yield run[KEY].to_numpy(), run
+        reader = pa.ipc.open_file(mapped(path))
+        for run in map(reader.get_batch, range(reader.num_record_batches)):
+            yield run[KEY].to_numpy(), run
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,13 @@
 """A config's unfinished output. Every step leaves a state from which the same command goes on."""
 
-import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
 
-import pyarrow as pa
-
-from f2llm_pipeline.cache import digest
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor, Task
+from f2llm_pipeline.output.joining import JoinedFile, is_whole
 from f2llm_pipeline.output.parts import Part
 from f2llm_pipeline.output.sink import (
     CORPUS,
@@ -31,18 +28,48 @@ from f2llm_pipeline.summary import Summary
 class Staging:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.target = plan, target
-        self.orders = [
+        self.orders: list[Order] = []
+        self.receipts: list[Receipt] = []  # of the leading orders that are done
+        self.streams: dict[str, list[Part]] = defaultdict(list)
+        self._joined: dict[str, JoinedFile] = {}
+        target.folder.mkdir(parents=True, exist_ok=True)
+        self.add(
             Order(target, split, number, piece)
             for split, pieces in plan.pieces.items()
             for number, piece in enumerate(pieces)
-        ]
-        self.receipts: list[Receipt] = []  # of the leading orders that are done
-        self.streams: dict[str, list[Part]] = defaultdict(list)
-        target.folder.mkdir(parents=True, exist_ok=True)
+        )
         self._drop_unfinished_parts()
 
+    def add(self, orders: Iterable[Order]) -> None:
+        """Take on orders. What an earlier run did of them counts only if its digests still hold."""
+        for order in orders:
+            self.orders.append(order)
+            receipt, is_next = (
+                Receipt.load(order.receipt_path),
+                len(self.receipts) + 1 == len(self.orders),
+            )
+            if not (receipt and all(self._survives(part, is_next) for part in receipt.parts)):
+                order.receipt_path.unlink(missing_ok=True)
+            elif is_next:
+                self._take_in(receipt)
+
+    def _survives(self, part: Part, is_next: bool) -> bool:
+        if (self.target.folder / part.file).exists():
+            return is_whole(self.target.folder, part)
+        # Its place in the joined file is known only once all parts before it are there.
+        return is_next and self._is_joined(part) and self._joined_file(part).continues_with(part)
+
+    def _is_joined(self, part: Part) -> bool:
+        return self.target.format == "jsonl" and not part.stream.startswith(SPILLED)
+
+    def _joined_file(self, part: Part) -> JoinedFile:
+        if part.stream not in self._joined:
+            folder, published = self.target.folder, self.target.is_dataset_folder
+            self._joined[part.stream] = JoinedFile(folder, part.stream, with_sha256=published)
+        return self._joined[part.stream]
+
     def _drop_unfinished_parts(self) -> None:
-        receipts = map(Receipt.load, self.target.folder.glob("*-*.json"))
+        receipts = filter(None, map(Receipt.load, self.target.folder.glob("*-*.json")))
         finished = {part.file for receipt in receipts for part in receipt.parts}
         for path in self.target.folder.glob("*.part"):
             if path.name not in finished:
@@ -56,40 +83,25 @@ class Staging:
         for order in self.orders[len(self.receipts) :]:
             if not order.receipt_path.exists():
                 return
-            self.receipts.append(Receipt.load(order.receipt_path))
-            for part in self.receipts[-1].parts:
-                if self.target.format == "jsonl" and not part.stream.startswith(SPILLED):
-                    self._join(part)
-                else:
-                    self._require(part, part.bytes)
-                    self.streams[part.stream].append(part)
+            receipt = Receipt.load(order.receipt_path)
+            if not (receipt and all(self._survives(part, True) for part in receipt.parts)):
+                raise F2LLMError(
+                    f"Unfinished work in {self.target.folder} was damaged during the build. "
+                    "Check the disk, then run the same command again: the rest is kept."
+                )
+            self._take_in(receipt)
 
-    def _join(self, part: Part) -> None:
-        """Move the part to its place in its stream's one file. Doing so twice does no harm."""
-        if part.stream not in self.streams:
-            self.streams[part.stream] = [Part(part.stream, f"{digest(part.stream)}.joined")]
-        whole = self.streams[part.stream][0]
-        path, whole_path = self.target.folder / part.file, self.target.folder / whole.file
-        if path.exists():
-            self._require(part, part.bytes)
-            if whole.bytes == 0:
-                path.replace(whole_path)
+    def _take_in(self, receipt: Receipt) -> None:
+        self.receipts.append(receipt)
+        for part in receipt.parts:
+            if self._is_joined(part):
+                self.streams[part.stream] = [self._joined_file(part).append(part)]
             else:
-                self._require(whole, whole.bytes)
-                with pa.memory_map(str(path)) as source, whole_path.open("r+b") as joined:
-                    joined.seek(whole.bytes)
-                    joined.write(source.read_buffer())
-                path.unlink()
-        whole.rows += part.rows
-        whole.bytes += part.bytes
-        whole.data_bytes += part.data_bytes
-        self._require(whole, whole.bytes)
+                self.streams[part.stream].append(part)
 
-    def _require(self, part: Part, size: int) -> None:
-        path = self.target.folder / part.file
-        if not path.exists() or path.stat().st_size < size:
-            shutil.rmtree(self.target.folder)
-            raise F2LLMError("The unfinished build was damaged and is discarded. Run it again.")
+    def finish(self) -> None:
+        for joined in self._joined.values():
+            joined.finish()
 
     def spilled(self) -> dict[str, list[Bucket]]:
         """Once all pieces are converted: the buckets of each stream that has to be sorted."""
@@ -133,13 +145,13 @@ def sort_all(stagings: Sequence[Staging], executor: Executor) -> None:
     tasks = []
     for staging in stagings:
         for stream, stream_buckets in staging.spilled().items():
-            for number, bucket in enumerate(stream_buckets):
-                staging.orders.append(order := Order(staging.target, stream, number, bucket))
-                if not order.receipt_path.exists():
-                    tasks.append(
-                        Task(partial(write_bucket, order, bucket), bucket.rows, bucket.bytes)
-                    )
+            staging.add(Order(staging.target, stream, *each) for each in enumerate(stream_buckets))
+        for order in staging.pending():
+            if isinstance(bucket := order.what, Bucket):
+                tasks.append(Task(partial(write_bucket, order, bucket), bucket.rows, bucket.bytes))
     _run("Sorting", tasks, stagings, executor)
+    for staging in stagings:
+        staging.finish()
 
 
 def _run(

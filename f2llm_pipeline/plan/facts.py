@@ -1,5 +1,6 @@
 """Facts about rows: a small array a file, measured in one pass and cached. Never any text."""
 
+import io
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from filelock import FileLock
 
 from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.cache import Cache, digest, replacing
+from f2llm_pipeline.cache import Cache, digest
 from f2llm_pipeline.candidates import ABSENT, Candidates
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.hashing import hash128, mix
+from f2llm_pipeline.integrity import write_checked
 from f2llm_pipeline.negatives import judge
 from f2llm_pipeline.queries.evaluation import as_digests, query_digests
 from f2llm_pipeline.queries.lengths import Tokenizer
@@ -48,6 +49,7 @@ class Fact(ABC):
         return cache.path("facts", type(self).__name__, self.depends_on, file.fingerprint)
 
     def load(self, file: RowFile, cache: Cache) -> Array:
+        """Only after `gather`, which has verified the entry."""
         return np.asarray(np.load(self.path(file, cache), mmap_mode="r"))
 
 
@@ -152,7 +154,7 @@ def gather(needs: Iterable[tuple[list[Shard], Fact]], cache: Cache, executor: Ex
     if all(map(cache.holds, wanted)):
         return
     # Ranks that start together wait here for the first, then find the facts cached.
-    with FileLock(cache.path("locks", sorted(path.name for path in wanted))):
+    with cache.lock(sorted(path.name for path in wanted)):
         shards_by_file: dict[str, list[Shard]] = {}
         facts_by_file = defaultdict(list)
         for path, (shards, fact) in wanted.items():
@@ -171,5 +173,5 @@ def gather(needs: Iterable[tuple[list[Shard], Fact]], cache: Cache, executor: Ex
             if len(finished[file]) == len(shards_by_file[file]):
                 in_order = [parts for _, parts in sorted(finished.pop(file).items())]
                 for fact, *parts in zip(facts_by_file[file], *in_order, strict=True):
-                    with replacing(fact.path(shard.file, cache)) as path, path.open("wb") as out:
-                        np.save(out, np.concatenate(parts))
+                    np.save(saved := io.BytesIO(), np.concatenate(parts))
+                    write_checked(fact.path(shard.file, cache), saved.getvalue())

@@ -7,6 +7,7 @@ from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.plan.facts import PairDigests, QueryDigests
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.reservoir import Reservoir
+from f2llm_pipeline.queries.evaluation import distinct
 from f2llm_pipeline.summary import Fate
 
 _DIGESTS_A_PASS = 1 << 20
@@ -26,7 +27,7 @@ def apply_filters(ledger: Ledger) -> None:
 
 
 def _drop_queries(ledger: Ledger, digests: list[Array], fate: Fate) -> None:
-    banned = np.unique(np.concatenate(digests))
+    banned = distinct(digests)
     for block in ledger.blocks():
         queries = block.fact(QueryDigests())
         nearest = banned[np.searchsorted(banned, queries).clip(max=len(banned) - 1)]

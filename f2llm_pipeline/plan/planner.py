@@ -37,6 +37,7 @@ class Plan:
         sources: Counter[str] = Counter()
         for piece, tally in zip(self.pieces["train"], tallies["train"], strict=True):
             sources[piece.shard.file.name] += tally.fates.get("train", 0)
+        tasks = sum((Counter(tally.tasks) for tally in tallies["train"]), Counter[str]())
         return Summary(
             rows_read=sum(file.rows for file in self.job.source.files),
             rows_kept=sources.total(),
@@ -45,6 +46,7 @@ class Plan:
             short_rows=sum(tally.short_rows for tally in everything),
             bins=self.bins,
             sources=dict(+sources),
+            tasks=dict(sorted(tasks.items())),
         )
 
 

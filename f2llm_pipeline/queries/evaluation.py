@@ -1,23 +1,27 @@
 """Comparing queries loosely, and reading the queries of users' evaluation sets."""
 
 import csv
+import gzip
 import hashlib
-import io
 import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from f2llm_pipeline.arrays import TEXT, Array
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.errors import F2LLMError, printable
 from f2llm_pipeline.hashing import hash128
 from f2llm_pipeline.instructions import strip_instructions
 from f2llm_pipeline.sources.jsonl import parse_line
 
 _QUERY_KEYS = ("query", "question", "text")
 _OTHER_FORMATS = (".csv", ".parquet", ".arrow", ".xlsx", ".xml", ".zip")
+_BATCH_CHARACTERS = 1 << 20
 _FORMS = "Give BEIR's queries.jsonl, a TSV of id and query, or one query a line."
 
 
@@ -45,29 +49,54 @@ class EvaluationSet:
         return hashlib.sha256(self.digests.tobytes()).hexdigest()
 
 
+def _lines(path: Path) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+        yield from file
+
+
+def _written(path: Path) -> Iterator[str]:
+    return (line.removesuffix("\n") for line in _lines(path) if line.strip())
+
+
+def _distinct_digests(queries: Iterable[str]) -> Array:
+    digests, batch, size = [], [], 0
+    for query in queries:
+        batch.append(query)
+        if (size := size + len(query) + 16) >= _BATCH_CHARACTERS:
+            digests.append(query_digests(pa.array(batch, TEXT)))
+            batch, size = [], 0
+    digests.append(query_digests(pa.array(batch, TEXT)))
+    return distinct(digests)
+
+
+def distinct(digests: list[Array]) -> Array:
+    """Sorted, without repeats. `np.unique` would take several times the memory."""
+    joined = np.concatenate(digests)
+    joined.sort()
+    return np.asarray(joined[np.append(True, joined[1:] != joined[:-1])[: len(joined)]])
+
+
 def read_evaluation_set(given: str) -> EvaluationSet:
     path = Path(given).expanduser()
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         if suffix in _OTHER_FORMATS:
             raise ValueError(f"{suffix} files are not read")
-        with io.TextIOWrapper(pa.input_stream(str(path)), encoding="utf-8-sig") as file:
-            lines = file.read().split("\n")
-        written = [line for line in lines if line.strip()]
-        if not written:
+        if not (first := next(_written(path), None)):
             raise ValueError("it is empty")
-        if "\0" in written[0]:
+        if "\0" in first:
             raise ValueError("it is not UTF-8 text")
-        if suffix in (".jsonl", ".json") or written[0].lstrip().startswith('{"'):
-            queries = [_json_query(line, n) for n, line in enumerate(lines, 1) if line.strip()]
-        elif suffix == ".tsv" or all("\t" in line.strip() for line in written):
-            queries = _tsv_queries(lines)
-        else:
-            queries = written
-        return EvaluationSet(path.name, np.unique(query_digests(pa.array(queries, TEXT))))
+        queries: Iterable[str] = _written(path)
+        if suffix in (".jsonl", ".json") or first.lstrip().startswith('{"'):
+            numbered = enumerate(_lines(path), 1)
+            queries = (_json_query(line, number) for number, line in numbered if line.strip())
+        elif suffix == ".tsv" or all("\t" in line.strip() for line in _written(path)):
+            queries = _tsv_queries(path)
+        return EvaluationSet(printable(path.name), _distinct_digests(queries))
     except UnicodeError:
         raise F2LLMError(f"decontaminate: {given} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError) as error:
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         raise F2LLMError(f"decontaminate: {given}: {str(error).rstrip('.')}. {_FORMS}") from None
 
 
@@ -82,16 +111,26 @@ def _json_query(line: str, number: int) -> str:
     return query
 
 
-def _tsv_queries(lines: list[str]) -> list[str]:
+def _tsv_queries(path: Path) -> Iterator[str]:
     """Some writers quote fields and others leave quotes as text, so both readings count."""
-    unquoted = [line.split("\t") for line in lines if line.strip()]
+
+    def unquoted() -> Iterator[list[str]]:
+        return (line.split("\t") for line in _written(path))
+
+    def quoted() -> Iterator[list[str]]:
+        reader = csv.reader(_lines(path), delimiter="\t", strict=True)
+        return (row for row in reader if "".join(row).strip())
+
     try:
-        reader = csv.reader((line + "\n" for line in lines), delimiter="\t", strict=True)
-        rows = [row for row in reader if "".join(row).strip()] or unquoted
+        rows = quoted if sum(1 for _ in quoted()) else unquoted
     except csv.Error:
         rows = unquoted
-    column = _query_column(rows)
-    return [row[column] for row in rows + unquoted if column < len(row)]
+    column = _query_column(list(islice(rows(), 1000)))
+    for row in rows():
+        if len(row) <= column:
+            raise ValueError(f"the line {' '.join(row)[:40]!r} has no column {column + 1}")
+        yield row[column]
+    yield from (row[column] for row in unquoted() if column < len(row))
 
 
 def _query_column(rows: list[list[str]]) -> int:
@@ -110,6 +149,4 @@ def _query_column(rows: list[list[str]]) -> int:
         if len(worded) > 1 or (not worded and len(filled) > 2):
             raise ValueError("it is unclear which column holds the queries; name it `query`")
         column = (worded or filled)[-1]
-    if short := next((row for row in rows if len(row) <= column), None):
-        raise ValueError(f"the line {' '.join(short)[:40]!r} has no column {column + 1}")
     return column

@@ -15,13 +15,15 @@ import pyarrow.compute as pc
 
 from f2llm_pipeline import hub
 from f2llm_pipeline.arrays import Array, to_mask
-from f2llm_pipeline.cache import digest, file_sha256
+from f2llm_pipeline.cache import digest
 from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.hub import Token
+from f2llm_pipeline.integrity import file_sha256
 from f2llm_pipeline.recipe import MODERNBERT
-from f2llm_pipeline.sources.hub_files import Token
 
 # Pinned, so that an upstream edit cannot change anyone's rows, and a cached run needs no network.
 MODERNBERT_COMMIT = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
+_MODERNBERT_SHA256 = "9fd55248d51d33976b324fc11592e28071da7d41e0e9401dfb7082e30574b7b1"
 _MODERNBERT_SPECIAL_TOKENS = 2
 _MODEL_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _EMOJI = range(0x1F300, 0x1F700)
@@ -62,6 +64,7 @@ def find_tokenizer(given: str, token: Token) -> Tokenizer:
         files = sorted(f for f in folder.iterdir() if f.is_file() and f.suffix not in _WEIGHTS)
         revision = digest([(file.name, file_sha256(file)) for file in files])
         return Tokenizer(str(folder.absolute()), revision, True, None)
+    token = hub.checked_token(token)
     name, _, revision = given.partition("@")
     if name == MODERNBERT and revision in ("", MODERNBERT_COMMIT):
         return Tokenizer(name, MODERNBERT_COMMIT, False, token)
@@ -108,6 +111,8 @@ def _quick(tokenizer: Tokenizer) -> Any:
     import gigatoken
 
     path = _download(tokenizer.name, "tokenizer.json", tokenizer.revision, tokenizer.token)
+    if file_sha256(path) != _MODERNBERT_SHA256:
+        raise F2LLMError(f"{path.resolve()} is damaged. Delete it, and it is downloaded again.")
     return gigatoken.Tokenizer(str(path))
 
 

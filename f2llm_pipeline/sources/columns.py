@@ -50,7 +50,7 @@ def parse_list(text: str) -> object:
         pass
     try:
         return ast.literal_eval(text)
-    except (SyntaxError, RecursionError):
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise ValueError(f"{text[:40]!r} is not a list") from None
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import pyarrow as pa
-
 from f2llm_pipeline.errors import F2LLMError
 
 PARQUET_SUFFIXES = (".parquet",)
@@ -36,6 +34,10 @@ class SourceFile(ABC):
     def local_path(self) -> str | None:
         """Where the whole file is on this machine, if it is."""
 
+    def refuse_if_changed(self) -> None:
+        """Called after reading, it proves that what was read is what the plan saw."""
+        return
+
     def fetch(self, start: int, stop: int) -> bytes:
         """A range of a file that has no local path."""
         raise NotImplementedError
@@ -49,6 +51,8 @@ class SourceFile(ABC):
 class LocalFile(SourceFile):
     location: str
     mtime_ns: int
+    # Copying tools can set mtime back, but nothing can set this.
+    ctime_ns: int
 
     @classmethod
     def at(cls, location: Path, path: str) -> "LocalFile":
@@ -56,7 +60,10 @@ class LocalFile(SourceFile):
             stat = location.stat()
         except OSError as error:
             raise F2LLMError(f"{path}: {error.strerror}. Restore the file or remove it.") from None
-        return cls(path, stat.st_size, os.path.abspath(location), stat.st_mtime_ns)
+        name = os.fsencode(path).decode(errors="backslashreplace")  # it goes into keys and rows
+        return cls(
+            name, stat.st_size, os.path.abspath(location), stat.st_mtime_ns, stat.st_ctime_ns
+        )
 
     @property
     def version(self) -> dict[str, str | int]:
@@ -64,17 +71,20 @@ class LocalFile(SourceFile):
 
     @property
     def fingerprint(self) -> object:
-        return [self.location, self.version]
+        return [self.location, self.version, self.ctime_ns]
 
-    def local_path(self) -> str:
+    def refuse_if_changed(self) -> None:
         if LocalFile.at(Path(self.location), self.path) != self:
             raise F2LLMError(f"{self.path} changed while it was in use. Load or build again.")
+
+    def local_path(self) -> str:
+        self.refuse_if_changed()
         return self.location
 
 
 def refuse_lfs_pointer(file: SourceFile) -> None:
     if file.size < 1024 and (path := file.local_path()):
-        with pa.OSFile(path) as stream:
+        with open(path, "rb") as stream:
             if stream.read().startswith(b"version https://git-lfs"):
                 raise F2LLMError(f"{file.path} is a Git LFS pointer, not data. Run `git lfs pull`.")
 
@@ -95,7 +105,8 @@ def _is_metadata(path: PurePosixPath) -> bool:
 
 def list_local(source: Path) -> list[SourceFile]:
     if source.is_dir():
-        return [LocalFile.at(source / path, path) for path in data_paths(_walk(source))]
+        files = [LocalFile.at(source / path, path) for path in data_paths(_walk(source))]
+        return sorted(files, key=lambda file: file.path)
     if not source.name.lower().endswith(DATA_SUFFIXES):
         raise F2LLMError(f"{source} is not a data file. Give one of: {', '.join(DATA_SUFFIXES)}.")
     return [LocalFile.at(source, source.name)]

@@ -1,10 +1,11 @@
 """A source's files on the Hub, all at one commit."""
 
 import logging
-import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import huggingface_hub
@@ -12,11 +13,12 @@ from huggingface_hub import constants, utils
 from tqdm.auto import tqdm
 
 from f2llm_pipeline import hub
-from f2llm_pipeline.cache import Cache, write_json
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.cache import Cache
+from f2llm_pipeline.errors import F2LLMError, printable
+from f2llm_pipeline.hub import Token
+from f2llm_pipeline.integrity import stamp, verify_once, write_json
 from f2llm_pipeline.sources.files import SourceFile, data_paths
 
-Token = str | bool | None
 _INFO_TIMEOUT_SECONDS = 20
 logger = logging.getLogger("f2llm_tevatron")
 
@@ -26,6 +28,8 @@ class HubFile(SourceFile):
     repo: str
     commit: str
     blob: str
+    checksum: str | None
+    cache: Cache = field(compare=False)
     token: Token = field(repr=False, compare=False)
 
     @property
@@ -47,7 +51,20 @@ class HubFile(SourceFile):
 
     def local_path(self) -> str | None:
         path = huggingface_hub.try_to_load_from_cache(**self._address)
-        return path if isinstance(path, str) and os.path.getsize(path) == self.size else None
+        if not isinstance(path, str):
+            return None
+        if self._verify(Path(path), partial(self._is_whole, Path(path))):
+            return path
+        Path(path).resolve().unlink(missing_ok=True)  # or a download would take it for done
+        return None
+
+    def _is_whole(self, path: Path) -> bool:
+        if path.stat().st_size != self.size:
+            return False
+        return self.checksum is None or hub.has_checksum(path, self.checksum)
+
+    def _verify(self, path: Path, is_whole: Callable[[], bool]) -> bool:
+        return verify_once(self.cache.root / "downloads", stamp([path]), is_whole)
 
     def fetch(self, start: int, stop: int) -> bytes:
         headers = {
@@ -72,13 +89,17 @@ class HubFile(SourceFile):
 
     def download(self, force: bool) -> None:
         options = {**self._address, "token": self.token, "force_download": force}
-        hub.call(self.repo, partial(huggingface_hub.hf_hub_download, **options))
+        started = time.time()
+        path = Path(str(hub.call(self.repo, partial(huggingface_hub.hf_hub_download, **options))))
+        # What has only just arrived has had no time to be damaged.
+        self._verify(path, lambda: path.stat().st_mtime >= started)
 
 
 def list_hub(
     repo: str, revision: str | None, token: Token, cache: Cache
 ) -> tuple[str, list[SourceFile]]:
     """The commit that `revision` names now, and its data files."""
+    token = hub.checked_token(token)
     api = huggingface_hub.HfApi(token=token)
     last_commit = cache.path("commits", constants.ENDPOINT, repo, revision or "main")
     ask = partial(api.dataset_info, repo, revision=revision, timeout=_INFO_TIMEOUT_SECONDS)
@@ -88,15 +109,20 @@ def list_hub(
     except hub.UnreachableError:
         if not (commit := cache.get(last_commit) or revision or ""):
             raise
-        logger.warning("The Hub cannot be reached; using %s as cached at %s.", repo, commit)
+        logger.warning(
+            "The Hub cannot be reached; using %s as cached at %s.", repo, printable(commit)
+        )
 
     listing = cache.path("listings", constants.ENDPOINT, repo, commit)
     if (entries := cache.get(listing)) is None:
         files = hub.list_files(api, repo, commit)
-        entries = {path: [file.size, file.blob_id] for path, file in files.items()}
+        entries = {
+            path: {"size": file.size, "blob": file.blob_id, "checksum": hub.checksum_of(file)}
+            for path, file in files.items()
+        }
         write_json(listing, entries)
     return commit, [
-        HubFile(path, entries[path][0], repo, commit, entries[path][1], token)
+        HubFile(path, repo=repo, commit=commit, cache=cache, token=token, **entries[path])
         for path in data_paths(entries)
     ]
 

@@ -43,6 +43,7 @@ def _opened(file: SourceFile) -> Iterator[IO[bytes]]:
     except Exception as error:  # a builtin: an abandoned reader is closed after modules are gone
         if not isinstance(error, OSError | EOFError | zlib.error):
             raise
+        file.refuse_if_changed()
         raise F2LLMError(
             f"{file.path} is truncated or unreadable ({error}). Download or write it again."
         ) from None

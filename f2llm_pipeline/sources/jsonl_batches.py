@@ -1,6 +1,7 @@
 """JSONL rows as Arrow batches."""
 
 import math
+import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -86,4 +87,4 @@ def _coerce(value: Any, kind: Kind) -> Any:
         return [_coerce(item, ITEM_KINDS[kind]) for item in value]
     if kind in LISTS_AS_TEXT and given is str:
         return _coerce(parse_list(value), kind)
-    raise ValueError(f"{str(value)[:40]!r} is not {kind.value}")
+    raise ValueError(f"{reprlib.repr(value)} is not {kind.value}")

@@ -42,6 +42,14 @@ def index_group(file: SourceFile, group: int) -> GroupIndex:
     return index
 
 
+def _size(value: Any, depth: int = 2) -> int:
+    """About how many bytes of text a value holds. No layout reads below a list of objects."""
+    if type(value) in (list, dict):
+        items = value.values() if type(value) is dict else value
+        return sum(_size(item, depth - 1) for item in items) if depth else 0
+    return len(value) if type(value) is str else 8
+
+
 def _note(row: dict[str, Any], index: GroupIndex) -> None:
     index.rows += 1
     index.keys.update(row)
@@ -50,7 +58,7 @@ def _note(row: dict[str, Any], index: GroupIndex) -> None:
             continue
         index.filled.add(key)
         if index.rows <= _MEASURED_ROWS:
-            index.sizes[key.lower()] += len(str(value))
+            index.sizes[key.lower()] += _size(value)
             index.values[key.lower()] += len(value) if type(value) is list else 1
         if type(value) is list and type(value[0]) is dict:
             passages = [item for item in value if type(item) is dict]
@@ -62,6 +70,7 @@ def _note(row: dict[str, Any], index: GroupIndex) -> None:
 
 
 def join_indexes(file: SourceFile, groups: Sequence[GroupIndex]) -> Contents:
+    file.refuse_if_changed()
     lines_before = [0, *accumulate(group.lines for group in groups)]
     for group, last_line in zip(groups, lines_before[1:], strict=True):
         if group.problem:

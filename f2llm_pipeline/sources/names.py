@@ -9,12 +9,15 @@ from f2llm_pipeline.errors import F2LLMError
 
 EVALUATION_SPLITS = ("valid", "validation", "dev", "test")
 NO_IN_BATCH_NEGATIVES = ".no_in_batch_neg"
+NO_IN_BATCH_FOLDER = "-no_in_batch_neg"
 
 _SUFFIX = re.compile(r"\.(parquet|(jsonl?|ndjson)(\.gz)?)$", re.IGNORECASE)
 _NUMBERING = re.compile(r"(-\d+-of-\d+(-[0-9a-f]+)?|_part\d+)$")
-_GENERIC = re.compile(rf"((partial-)?train|data|part|{'|'.join(EVALUATION_SPLITS)})?([-_]?\d+)*")
+# Possessive, or a long run of digits could be divided in exponentially many ways.
+_NUMBERS = r"(?:[-_]?\d++)*+"
+_GENERIC = re.compile(rf"((partial-)?train|data|part|{'|'.join(EVALUATION_SPLITS)})?{_NUMBERS}")
 _TABLE_ROLE = re.compile(r"^(queries|documents|scores)([-_]|$)|[-_](queries|documents|scores)$")
-_EVALUATION = re.compile(rf"(.*[-_.])?({'|'.join(EVALUATION_SPLITS)})([-_]?\d+)*", re.IGNORECASE)
+_EVALUATION = re.compile(rf"(.*[-_.])?({'|'.join(EVALUATION_SPLITS)}){_NUMBERS}", re.IGNORECASE)
 
 
 def _stem(path: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.hub import Token
 from f2llm_pipeline.recipe import SAMPLE
 from f2llm_pipeline.sources import hub_files
 from f2llm_pipeline.sources.files import DATA_SUFFIXES, SourceFile, list_local
@@ -28,7 +29,7 @@ class Origin:
 def locate(
     source: str | os.PathLike[str],
     revision: str | None,
-    token: hub_files.Token,
+    token: Token,
     cache: Cache,
     scored_sample: bool,
 ) -> Origin:

@@ -1,5 +1,6 @@
 """Reading Parquet in bounded memory, from disk or by ranges."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,9 +28,10 @@ _FIRST_BATCH_ROWS = 16
 def _opened(file: SourceFile) -> Iterator[pa.NativeFile | RangeReader]:
     path = file.local_path()
     try:
-        with pa.OSFile(path) if path else RangeReader(file) as stream:
+        with pa.OSFile(os.fsencode(path)) if path else RangeReader(file) as stream:
             yield stream
     except (ValueError, OSError) as error:
+        file.refuse_if_changed()
         raise F2LLMError(
             f"{file.path} is truncated, damaged or not Parquet ({str(error).strip()}). "
             "Download or write it again."

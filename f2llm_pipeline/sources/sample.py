@@ -9,15 +9,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock
 
 from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.cache import Cache, write_json
+from f2llm_pipeline.cache import Cache
 
 _PACKAGES = ("asyncio", "email", "http", "json", "logging", "unittest", "urllib")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -44,16 +44,17 @@ class _Function:
 def sample_folder(cache: Cache, scored: bool) -> Path:
     """The sample in Owl's layout or in F2LLM's, made on first use."""
     folder = cache.path("samples", sys.version, sysconfig.get_path("stdlib"))
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (folder / "made").exists():
-            functions = list({f.docstring: f for f in _documented_functions()}.values())
-            similarity = _similarity([f.docstring for f in functions], [f.code for f in functions])
-            ranking = np.argsort(-similarity, axis=1, kind="stable")
-            _write_f2llm(folder / "f2llm", functions, ranking)
-            _write_scored(folder / "scored", functions, similarity, ranking)
-            write_json(folder / "made", True)
+    # Not made afresh on request: other streams may be reading it, and it would be the same.
+    Cache(cache.root).make_folder(folder, partial(_write_sample, folder))
     return folder / ("scored" if scored else "f2llm")
+
+
+def _write_sample(folder: Path) -> None:
+    functions = list({f.docstring: f for f in _documented_functions()}.values())
+    similarity = _similarity([f.docstring for f in functions], [f.code for f in functions])
+    ranking = np.argsort(-similarity, axis=1, kind="stable")
+    _write_f2llm(folder / "f2llm", functions, ranking)
+    _write_scored(folder / "scored", functions, similarity, ranking)
 
 
 def _documented_functions() -> Iterator[_Function]:

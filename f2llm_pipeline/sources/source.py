@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,15 +14,19 @@ from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.candidates import Candidates
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor
-from f2llm_pipeline.instructions import infer_tasks, strip_instructions
+from f2llm_pipeline.instructions import has_instruction, infer_tasks, strip_instructions
+from f2llm_pipeline.integrity import write_json
 from f2llm_pipeline.recipe import PRESETS, TASKS, Recipe
 from f2llm_pipeline.sources import names
+from f2llm_pipeline.sources.columns import Kind
 from f2llm_pipeline.sources.files import SourceFile
 from f2llm_pipeline.sources.layouts import recognise
 from f2llm_pipeline.sources.layouts.base import Layout
 from f2llm_pipeline.sources.origin import Origin
 from f2llm_pipeline.sources.tables import Table, open_tables
 from f2llm_pipeline.summary import Fate
+
+_QUERIES_SEARCHED = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class RowFile:
     first_id: int  # the position of its first row in the whole source
     task: str | None  # of all its rows; otherwise each row tells its own
     is_evaluation_split: bool
+    with_prompt: bool = False
 
     @property
     def table(self) -> Table:
@@ -49,14 +55,10 @@ class RowFile:
         return self.table.contents.rows
 
     @property
-    def inputs(self) -> list[SourceFile]:
-        joined = (table.file for lookup in self.layout.lookups for table in lookup.tables)
-        return [self.table.file, *joined]
-
-    @property
     def fingerprint(self) -> object:
         """All that decides what `read` yields, but for the rows' ids."""
-        return [[file.fingerprint for file in self.inputs], self.layout.strip, self.task]
+        joined = [lookup.key for lookup in self.layout.lookups]
+        return [self.table.file.fingerprint, joined, self.layout.strip, self.task]
 
     def fate_of_all(self, recipe: Recipe) -> Fate | None:
         """Why every row is dropped, where that is known without reading one."""
@@ -74,14 +76,16 @@ class RowFile:
             blank = pa.repeat(pa.scalar("", TEXT), len(rows))
             labels = {
                 "query_id": pa.array(rows + self.first_id).cast(TEXT),
-                "prompt": blank,
+                **({"prompt": blank} if self.with_prompt else {}),
                 "source": pa.repeat(pa.scalar(self.name, TEXT), len(rows)),
                 **batch.labels,
                 "task_type": self._tasks(batch),
             }
+            if not self.with_prompt:
+                labels.pop("prompt", None)
             if layout.strip:
                 query = strip_instructions(batch.query)
-                yield replace(batch, query=query, labels={**labels, "prompt": blank})
+                yield replace(batch, query=query, labels=labels)
             else:
                 yield replace(batch, labels=labels)
 
@@ -106,8 +110,31 @@ class Source:
         return self.files[0].layout
 
     @property
+    def inputs(self) -> list[SourceFile]:
+        """Every file that is read, by path."""
+        lookups = {lookup.key: lookup for file in self.files for lookup in file.layout.lookups}
+        tables = [file.table for file in self.files]
+        tables += [table for lookup in lookups.values() for table in lookup.tables]
+        return sorted({table.file for table in tables}, key=lambda file: file.path)
+
+    @property
     def fingerprint(self) -> object:
         return [[f.fingerprint, f.first_id, f.is_evaluation_split] for f in self.files]
+
+
+def has_prompts(files: Sequence[RowFile], cache: Cache) -> bool:
+    """Whether any file has a `prompt` column, or an instruction in one of its first queries."""
+    if any("prompt" in file.layout.kinds(1) for file in files):
+        return True
+    for table, column in (file.layout.query_column for file in files):
+        path = cache.path("instructions", table.file.fingerprint)
+        if (found := cache.get(path)) is None:
+            first = np.arange(min(_QUERIES_SEARCHED, table.contents.rows))
+            batches = table.read({column: Kind.TEXT}, table.groups, first)
+            write_json(path, found := any(has_instruction(each[column]) for _, each in batches))
+        if found:
+            return True
+    return False
 
 
 def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
@@ -138,6 +165,14 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         )
         for layout, path in zip(layouts, paths, strict=True)
     ]
+    read = [file for file in files if not file.fate_of_all(recipe)]
+    if (
+        recipe.schema == "flagembedding"
+        and recipe.instruction == "keep"
+        and has_prompts(read, cache)
+    ):
+        # For every file or none: FlagEmbedding would put "None" before the queries that lack it.
+        files = [replace(file, with_prompt=True) for file in files]
     return Source(origin, files)
 
 

@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from f2llm_pipeline import progress
 from f2llm_pipeline.arrays import Array, list_lengths
-from f2llm_pipeline.cache import Cache, write_json
+from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.executors import Executor, Task
+from f2llm_pipeline.integrity import write_json
 from f2llm_pipeline.recipe import MAX_PASSAGES
 from f2llm_pipeline.sources import jsonl, jsonl_batches, jsonl_index, parquet
 from f2llm_pipeline.sources.columns import ITEM_KINDS, Columns, Kinds, conform
@@ -89,6 +90,7 @@ class Table:
         done = 0
         with closing(self._raw_batches(kinds, needed, wanted is not None)) as batches:
             for batch in batches:
+                self.file.refuse_if_changed()
                 counted = np.arange(done, done := done + len(batch))
                 numbers = counted + skipped[np.searchsorted(read_before, counted, "right") - 1]
                 progress.report(len(batch))
@@ -101,6 +103,7 @@ class Table:
                     yield numbers[places], self._take(batch, places, kinds)
                 if high == len(wanted):
                     return
+        self.file.refuse_if_changed()  # a file that was cut short just ends early
 
     def _raw_batches(
         self, kinds: Kinds, groups: list[int], sampled: bool
@@ -164,6 +167,7 @@ def open_tables(files: Sequence[SourceFile], cache: Cache, executor: Executor) -
     known = {file: Contents(**kept) for file in files if (kept := cache.get(paths[file]))}
 
     def keep(file: SourceFile, contents: Contents) -> None:
+        file.refuse_if_changed()
         known[file] = contents
         write_json(paths[file], asdict(contents))
 

@@ -14,6 +14,7 @@ from f2llm_tevatron import build, load_dataset, split_by_rank
 from tests import reference, ways
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
 
 
 @pytest.mark.parametrize("name", ["stream_lenbalanced", "distil_owl"])
@@ -28,9 +29,8 @@ def test_a_notebook_trains_and_plots_a_falling_loss(tmp_path, name):
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_two_ranks_with_two_workers_each_get_equal_shares(start_method):
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
     outcome = ways.process(
-        "--nproc-per-node=2", EXAMPLES / "multi_gpu.py", command=torchrun, start_method=start_method
+        "--nproc-per-node=2", EXAMPLES / "multi_gpu.py", command=TORCHRUN, start_method=start_method
     )
     epochs = re.findall(r"rows by rank \[(\d+), (\d+)\], (\d+) distinct", outcome.stdout)
     assert (outcome.returncode, len(epochs)) == (0, 2), outcome.stderr
@@ -69,3 +69,13 @@ def test_a_built_folder_splits_evenly_and_resumes_exactly(f2llm, tmp_path):
     head = [next(rows) for _ in range(77)]
     resumed.load_state_dict(started.state_dict())
     assert head + list(resumed) == list(split_by_rank(stream(), 1, 2))
+
+
+def test_ranks_with_different_seeds_get_an_error(tmp_path):
+    script = tmp_path / "by_rank.py"
+    script.write_text(
+        (EXAMPLES / "multi_gpu.py").read_text().replace("seed=0", "seed=dist.get_rank()")
+    )
+    outcome = ways.process("--nproc-per-node=2", script, command=TORCHRUN)
+    assert outcome.returncode != 0
+    assert "The ranks have different seeds" in outcome.stderr

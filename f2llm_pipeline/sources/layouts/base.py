@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -68,6 +69,10 @@ class Layout(ABC):
     def has_language(self) -> bool:
         return False
 
+    @property
+    def query_column(self) -> tuple[Table, str]:
+        return self.table, next(iter(self.kinds(1)))
+
     def mean_row(self) -> MeanRow:
         contents = self.table.contents
         (query, _), *others = self.kinds(None).items()
@@ -99,13 +104,13 @@ class Joined(ABC):
     def is_ready(self) -> bool: ...
 
     @abstractmethod
-    def prepare(self) -> None: ...
+    def prepare(self) -> object: ...
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(table.contents.rows for table in self.tables)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(sum(table.contents.group_bytes) for table in self.tables)
 
@@ -117,6 +122,11 @@ def index_matrix(lengths: Array, first: int = 0) -> Array:
 
 def as_floats(scores: pa.Array) -> Array:
     return np.asarray(scores.fill_null(np.nan))
+
+
+def without_owl_gaps(scores: Array) -> Array:
+    """In rows that name their language, as Owl's do, -1 stands for no score."""
+    return np.where(scores == -1, np.nan, scores)
 
 
 def score_matrix(table: Table, rows: Array, scores: pa.Array, lengths: Array, name: str) -> Array:

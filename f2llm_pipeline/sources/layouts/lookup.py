@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock
 
 from f2llm_pipeline.arrays import TEXT, Array, text_offsets
-from f2llm_pipeline.cache import Cache, read_json, replacing, write_json
+from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.candidates import Passages
+from f2llm_pipeline.disk import mapped
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.hashing import id_hash, md5_hex
 from f2llm_pipeline.sources.columns import Columns, Kind
@@ -43,25 +43,21 @@ class OpenLookup:
         return np.where(self.hashes[places] == hashes, self.order[places], -1)
 
 
-def _mapped(path: Path) -> pa.Buffer:
-    return pa.memory_map(str(path)).read_buffer()
-
-
 def _mapped_texts(path: Path) -> Any:
-    offsets = _mapped(path.with_suffix(".offsets"))
+    offsets = mapped(path.with_suffix(".offsets"))
     rows = offsets.size // 8 - 1
-    return pa.Array.from_buffers(TEXT, rows, [None, offsets, _mapped(path)]) if rows else None
+    return pa.Array.from_buffers(TEXT, rows, [None, offsets, mapped(path)]) if rows else None
 
 
 @lru_cache(maxsize=20)  # two tables for each of the ten shards that `.shuffle()` opens
-def _open(folder: Path) -> OpenLookup:
+def _open(folder: Path, stamp: str) -> OpenLookup:
     text, docid, title = (_mapped_texts(folder / name) for name in ("text", "docid", "title"))
     return OpenLookup(
-        Passages(text, np.frombuffer(_mapped(folder / "marks"), np.uint64), docid, title),
-        np.frombuffer(_mapped(folder / "in_evaluation_split"), np.bool_),
-        read_json(folder / "salt"),
-        np.frombuffer(_mapped(folder / "hashes"), np.uint64),
-        np.frombuffer(_mapped(folder / "order"), np.int64),
+        Passages(text, np.frombuffer(mapped(folder / "marks"), np.uint64), docid, title),
+        np.frombuffer(mapped(folder / "in_evaluation_split"), np.bool_),
+        int((folder / "salt").read_text()),
+        np.frombuffer(mapped(folder / "hashes"), np.uint64),
+        np.frombuffer(mapped(folder / "order"), np.int64),
     )
 
 
@@ -77,35 +73,34 @@ class Lookup(Joined):
         files = [table.file.fingerprint for table in self.tables]
         return self.cache.path("lookups", self.role, self.strip, files)
 
+    @cached_property
+    def _has_titles(self) -> bool:
+        return any(table.holds("title") for table in self.tables)
+
     @property
     def key(self) -> str:
         return self._folder.name
 
     @property
     def is_ready(self) -> bool:
-        return self.cache.holds(self._folder / "salt")
+        return self.cache.folder_stamp(self._folder) is not None
 
-    def prepare(self) -> None:
-        """Make the copy, once, whichever process asks first."""
-        if not self.is_ready:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._folder / "lock"):
-                if not self.is_ready:
-                    self._copy()
-                    write_json(self._folder / "salt", self._index())
+    def prepare(self) -> str:
+        return self.cache.make_folder(self._folder, self._fill)
 
     def open(self) -> OpenLookup:
-        self.prepare()
-        return _open(self._folder)
+        return _open(self._folder, self.prepare())
+
+    def _fill(self) -> None:
+        self._copy()
+        (self._folder / "salt").write_text(str(self._index()))
 
     def _copy(self) -> None:
         """Write each column's buffers end to end, so that it maps back as a single array."""
         offset_files = [f"{name}.offsets" for name in _TEXT_COLUMNS]
         with ExitStack() as stack:
             files = {
-                name: stack.enter_context(
-                    stack.enter_context(replacing(self._folder / name)).open("wb")
-                )
+                name: stack.enter_context((self._folder / name).open("wb"))
                 for name in (*_TEXT_COLUMNS, *offset_files, "marks", "in_evaluation_split")
             }
             for name in offset_files:
@@ -128,7 +123,7 @@ class Lookup(Joined):
             ids = require_ids(table, rows, columns[id_column], id_column)
             passages = Passages.of(columns[text_column].fill_null(""), self.strip)
             texts = {"id": ids, "text": passages.text}
-            if any(other.holds("title") for other in self.tables):
+            if self._has_titles:
                 texts["title"] = columns.get("title", pa.nulls(len(rows), TEXT)).fill_null("")
             if self.role == "document":
                 texts["docid"] = md5_hex(passages.text)
@@ -152,8 +147,7 @@ class Lookup(Joined):
                     "Give each row an id of its own."
                 )
         for name, values in (("hashes", hashes), ("order", order)):
-            with replacing(self._folder / name) as temporary:
-                values.tofile(temporary)
+            values.tofile(self._folder / name)
         return salt
 
     @property

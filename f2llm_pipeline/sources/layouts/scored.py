@@ -19,12 +19,12 @@ from f2llm_pipeline.sources.layouts.base import (
     in_evaluation_split,
     require_ids,
     score_matrix,
+    without_owl_gaps,
 )
 from f2llm_pipeline.sources.layouts.lookup import Lookup
 from f2llm_pipeline.sources.names import table_name
 from f2llm_pipeline.sources.tables import Table
 
-OWL_NOT_FOUND = -1
 # A table's role shows in the first of these columns that it has.
 ROLES = {"document_ids": "scores", "document_id": "documents", "query_id": "queries"}
 
@@ -59,6 +59,11 @@ class Scored(Layout):
     def lookups(self) -> tuple[Lookup, ...]:
         return self.queries, self.documents
 
+    @property
+    def query_column(self) -> tuple[Table, str]:
+        table = self.queries.tables[0]
+        return table, table.column("query", "text")
+
     def mean_row(self) -> MeanRow:
         contents = self.table.contents
         # A list stored as text counts as one value, so allow for the usual 32.
@@ -82,7 +87,7 @@ class Scored(Layout):
         scores = score_matrix(self.table, rows, columns["scores"], lengths, "scores")
         labels = {"query_id": query_ids}
         if self.has_language:
-            scores[scores == OWL_NOT_FOUND] = np.nan
+            scores = without_owl_gaps(scores)
             labels["language"] = pa.repeat(pa.scalar(self.name, TEXT), len(rows))
         return Candidates(
             rows,

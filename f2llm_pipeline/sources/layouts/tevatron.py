@@ -6,7 +6,13 @@ import pyarrow as pa
 from f2llm_pipeline.arrays import Array, list_lengths, to_matrix
 from f2llm_pipeline.candidates import Candidates, Passages
 from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.base import Layout, as_floats, index_matrix, require_ids
+from f2llm_pipeline.sources.layouts.base import (
+    Layout,
+    as_floats,
+    index_matrix,
+    require_ids,
+    without_owl_gaps,
+)
 
 _SIDES = ("positive_passages", "negative_passages")
 _LABELS = ("language", "source", "task_type")
@@ -44,7 +50,8 @@ class Tevatron(Layout):
         if self.has_query_ids:
             labels["query_id"] = require_ids(self.table, rows, columns["query_id"], "query_id")
         first_negative = positives.sum()
-        above, below = np.split(as_floats(score), [first_negative])
+        scores = without_owl_gaps(as_floats(score)) if self.has_language else as_floats(score)
+        above, below = np.split(scores, [first_negative])
         return Candidates(
             rows,
             columns["query"],

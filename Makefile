@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WITH ?=
 TESTS ?=
 
-.PHONY: demo test lint test-install test-training benchmark dataset-infos
+.PHONY: demo test lint test-lowest test-install test-training benchmark dataset-infos
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-plot
@@ -20,11 +20,18 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# pip cannot pick the lowest version that each requirement allows, and uv can.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--resolution lowest-direct --editable ".[test]"
+	$(BIN)/pytest -q -n auto $(TESTS)
+
 test-install: $(VENV)/has-test
 	$(BIN)/pytest -q tests/install
 
 # Needs PyTorch, which nothing else does.
-test-training: $(VENV)/has-test $(VENV)/has-examples
+test-training: $(VENV)/has-test $(VENV)/has-examples $(VENV)/has-trainers
 	$(BIN)/pytest -q tests/training
 
 benchmark: $(VENV)/has-benchmark

@@ -6,6 +6,7 @@ python -m benchmarks.generate f2llm FOLDER --rows 400000
 import argparse
 import gzip
 import re
+import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,9 +129,15 @@ def _lists(values, width):
     return pa.ListArray.from_arrays(np.arange(0, len(values) + 1, width, dtype=np.int32), values)
 
 
-def scored(folder, shape, path="{table}_{name}/train-00000-of-00001.parquet", bytes_of=None):
+def scored(
+    folder,
+    shape,
+    path="{table}_{name}/train-00000-of-00001.parquet",
+    bytes_of=None,
+    languages=OWL_ROWS,
+):
     prose = Prose(shape)
-    for name, rows in _split(shape.rows, OWL_ROWS).items():
+    for name, rows in _split(shape.rows, languages).items():
         numbers = pa.array(np.arange(rows) * 2)
         query_ids, document_ids = (_prefixed(f"{kind}_{name}_", numbers) for kind in "qd")
         candidates = prose.rng.integers(0, rows, (rows, OWL_CANDIDATES))
@@ -149,6 +156,17 @@ def scored(folder, shape, path="{table}_{name}/train-00000-of-00001.parquet", by
             columns["split"] = pa.repeat("train", rows)
             target = folder / path.format(table=table, name=name)
             _write(target, columns, shape.row_group_rows or 1000)
+
+
+def many_files(folder, shape, files):
+    """One language of Owl, with each table cut into this many files."""
+    scored(folder / "whole", shape, languages={"go": 1})
+    for whole in (folder / "whole").glob("*/*.parquet"):
+        table, step = pq.read_table(whole), shape.rows // files
+        for number in range(files):
+            path = folder / whole.parent.name / f"train-{number:05}-of-{files:05}.parquet"
+            _write(path, table[number * step : (number + 1) * step], None)
+    shutil.rmtree(folder / "whole")
 
 
 def lighton(folder, shape):
@@ -202,7 +220,8 @@ def tuples(folder, shape):
 
 
 LAYOUTS = {
-    make.__name__: make for make in (f2llm, scored, lighton, tevatron, flagembedding, tuples)
+    make.__name__: make
+    for make in (f2llm, scored, many_files, lighton, tevatron, flagembedding, tuples)
 }
 
 if __name__ == "__main__":

@@ -124,6 +124,19 @@ def growth(bench):
         row(label, *map(job, sizes))
 
 
+def limits(bench):
+    """Inputs that are large in other ways than their rows."""
+    table("Input", "Cost")
+    for files in (250, 500, 1000):
+        source = bench.data("many_files", str(files), 100 * files, {"files": files})
+        row(f"Owl with {files:,} files a table", bench.build("owl_kd", source))
+    source, queries = bench.data("f2llm", rows=1000), bench.folder / "queries.tsv"
+    for lines in (1_000_000, 2_000_000):
+        queries.write_text("".join(f"{n}\tquery {n} of it\n" for n in range(lines)))
+        label = f"`--decontaminate` with {queries.stat().st_size / 1e6:.0f} MB of queries"
+        row(label, bench.build("full", source, "--decontaminate", queries))
+
+
 def remote(bench):
     """Streaming over a loopback Hub, from a 1 GB file with one row group."""
     big = bench.data("f2llm", "gigabyte", 115_000, ONE_FILE)
@@ -199,4 +212,4 @@ def true_size(bench):
     )
 
 
-SUITES = {suite.__name__: suite for suite in (targets, shapes, growth, remote, true_size)}
+SUITES = {suite.__name__: suite for suite in (targets, shapes, growth, limits, remote, true_size)}

@@ -1,3 +1,3 @@
 """The work behind `f2llm_tevatron`: recipe → source → plan → shards → schema → output."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.sources import hub_files
-from f2llm_pipeline.sources.layouts.base import Joined
+from f2llm_pipeline.sources.layouts.lookup import Lookup
 from f2llm_pipeline.sources.source import RowFile
 
 
-def _unready_lookups(files: Sequence[RowFile]) -> list[Joined]:
+def _unready_lookups(files: Sequence[RowFile]) -> list[Lookup]:
     lookups = {lookup.key: lookup for file in files for lookup in file.layout.lookups}
     return [lookup for lookup in lookups.values() if not lookup.is_ready]
 

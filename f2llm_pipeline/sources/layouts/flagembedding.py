@@ -5,7 +5,8 @@ import pyarrow as pa
 from f2llm_pipeline.arrays import Array, list_lengths
 from f2llm_pipeline.candidates import Candidates, Passages
 from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.base import Layout, index_matrix, score_matrix
+from f2llm_pipeline.sources.layouts.base import Layout
+from f2llm_pipeline.sources.layouts.values import index_matrix, score_matrix
 
 _SIDES = ("pos", "neg")
 

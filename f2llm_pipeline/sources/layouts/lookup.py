@@ -1,9 +1,11 @@
 """A table of texts by id, as a memory-mapped Arrow copy that all workers share."""
 
-from collections.abc import Iterator
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from f2llm_pipeline.disk import mapped
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.hashing import id_hash, md5_hex
 from f2llm_pipeline.sources.columns import Columns, Kind
-from f2llm_pipeline.sources.layouts.base import Joined, in_evaluation_split, require_ids
+from f2llm_pipeline.sources.layouts.values import in_evaluation_split, require_ids
 from f2llm_pipeline.sources.tables import Table
 
 _ID_BATCH = 1 << 16
@@ -61,24 +63,29 @@ def _open(folder: Path, stamp: str) -> OpenLookup:
     )
 
 
-@dataclass(frozen=True)
-class Lookup(Joined):
-    tables: tuple[Table, ...]
-    role: str  # "query" or "document"
-    strip: bool
-    cache: Cache
+class Lookup:
+    """The tables of queries, or of documents, that a file of scores points into."""
 
-    @cached_property
-    def _folder(self) -> Path:
-        files = [table.file.fingerprint for table in self.tables]
-        return self.cache.path("lookups", self.role, self.strip, files)
+    def __init__(self, tables: Sequence[Table], role: str, strip: bool, cache: Cache) -> None:
+        self.role, self.strip, self.cache = role, strip, cache  # the role is query or document
+        self.first_table = tables[0]
+        self.rows = sum(table.contents.rows for table in tables)
+        self.bytes = sum(sum(table.contents.group_bytes) for table in tables)
+        others = f" (and {len(tables) - 1} more)" if len(tables) > 1 else ""
+        self.description = tables[0].file.path + others
+        self._has_titles = any(table.holds("title") for table in tables)
+        self._folder = cache.path("lookups", role, strip, [t.file.fingerprint for t in tables])
+        # Every task carries the lookup but few need its tables, which may be thousands.
+        self._packed_tables = zlib.compress(pickle.dumps(tables))
 
-    @cached_property
-    def _has_titles(self) -> bool:
-        return any(table.holds("title") for table in self.tables)
+    @property
+    def tables(self) -> Sequence[Table]:
+        tables: Sequence[Table] = pickle.loads(zlib.decompress(self._packed_tables))
+        return tables
 
     @property
     def key(self) -> str:
+        """Equal for copies of the same tables."""
         return self._folder.name
 
     @property
@@ -149,8 +156,3 @@ class Lookup(Joined):
         for name, values in (("hashes", hashes), ("order", order)):
             values.tofile(self._folder / name)
         return salt
-
-    @property
-    def description(self) -> str:
-        others = len(self.tables) - 1
-        return self.tables[0].file.path + (f" (and {others} more)" if others else "")

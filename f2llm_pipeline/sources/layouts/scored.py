@@ -13,15 +13,14 @@ from f2llm_pipeline.cache import Cache
 from f2llm_pipeline.candidates import ABSENT, Candidates
 from f2llm_pipeline.errors import F2LLMError
 from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.base import (
-    Layout,
-    MeanRow,
+from f2llm_pipeline.sources.layouts.base import Layout, MeanRow
+from f2llm_pipeline.sources.layouts.lookup import Lookup
+from f2llm_pipeline.sources.layouts.values import (
     in_evaluation_split,
     require_ids,
     score_matrix,
     without_owl_gaps,
 )
-from f2llm_pipeline.sources.layouts.lookup import Lookup
 from f2llm_pipeline.sources.names import table_name
 from f2llm_pipeline.sources.tables import Table
 
@@ -61,7 +60,7 @@ class Scored(Layout):
 
     @property
     def query_column(self) -> tuple[Table, str]:
-        table = self.queries.tables[0]
+        table = self.queries.first_table
         return table, table.column("query", "text")
 
     def mean_row(self) -> MeanRow:
@@ -79,10 +78,10 @@ class Scored(Layout):
     def candidates(self, rows: Array, columns: Columns) -> Candidates:
         queries, documents = self.queries.open(), self.documents.open()
         query_ids = require_ids(self.table, rows, columns["query_id"], "query_id")
-        asked = self._find(self.queries, query_ids, rows)
+        asked = self._require(self.queries, queries.find(query_ids), query_ids, rows)
         lengths = list_lengths(columns["document_ids"])
         ids = columns["document_ids"].flatten()
-        found = self._find(self.documents, ids, np.repeat(rows, lengths))
+        found = self._require(self.documents, documents.find(ids), ids, np.repeat(rows, lengths))
         indices = to_matrix(found, lengths, ABSENT)
         scores = score_matrix(self.table, rows, columns["scores"], lengths, "scores")
         labels = {"query_id": query_ids}
@@ -102,8 +101,7 @@ class Scored(Layout):
             labels=labels,
         )
 
-    def _find(self, lookup: Lookup, ids: pa.Array, rows: Array) -> Array:
-        found = lookup.open().find(ids)
+    def _require(self, lookup: Lookup, found: Array, ids: pa.Array, rows: Array) -> Array:
         if (missing := np.flatnonzero(found < 0)).size:
             raise self.table.error(
                 rows[missing[0]],
@@ -127,8 +125,8 @@ def join_tables(tables: Sequence[Table], strip: bool, cache: Cache) -> list[Layo
                 "need all three: add the files, or exclude that name."
             )
         # A query is stripped later, once its instruction has told its task.
-        queries = Lookup(tuple(roles["queries"]), "query", False, cache)
-        documents = Lookup(tuple(roles["documents"]), "document", strip, cache)
+        queries = Lookup(roles["queries"], "query", False, cache)
+        documents = Lookup(roles["documents"], "document", strip, cache)
         for lookup in (queries, documents):
             for table in lookup.tables:
                 table.column(lookup.role, "text")

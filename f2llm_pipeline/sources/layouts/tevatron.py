@@ -6,8 +6,8 @@ import pyarrow as pa
 from f2llm_pipeline.arrays import Array, list_lengths, to_matrix
 from f2llm_pipeline.candidates import Candidates, Passages
 from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.base import (
-    Layout,
+from f2llm_pipeline.sources.layouts.base import Layout
+from f2llm_pipeline.sources.layouts.values import (
     as_floats,
     index_matrix,
     require_ids,

@@ -10,7 +10,8 @@ import pyarrow as pa
 from f2llm_pipeline.arrays import Array
 from f2llm_pipeline.candidates import Candidates, Passages
 from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.base import Layout, score_matrix
+from f2llm_pipeline.sources.layouts.base import Layout
+from f2llm_pipeline.sources.layouts.values import score_matrix
 
 _NEGATIVE = re.compile(r"negative(?:_(\d+))?")
 

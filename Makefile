@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WITH ?=
 TESTS ?=
 
-.PHONY: demo test lint test-lowest test-install test-training benchmark dataset-infos
+.PHONY: demo test lint test-lowest test-install test-training benchmark generated
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-plot
@@ -19,6 +19,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # pip cannot pick the lowest version that each requirement allows, and uv can.
 test-lowest: | $(BIN)/python
@@ -27,7 +28,7 @@ test-lowest: | $(BIN)/python
 		--resolution lowest-direct --editable ".[test]"
 	$(BIN)/pytest -q -n auto $(TESTS)
 
-test-install: $(VENV)/has-test
+test-install: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/pytest -q tests/install
 
 # Needs PyTorch, which nothing else does.
@@ -37,9 +38,9 @@ test-training: $(VENV)/has-test $(VENV)/has-examples $(VENV)/has-trainers
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(SUITES)
 
-dataset-infos: $(VENV)/has-test
-	$(BIN)/python -c "import json, f2llm_tevatron, f2llm_pipeline.dataset_infos as infos; \
-	print(json.dumps(infos.dataset_infos(f2llm_tevatron.F2LLMTevatron), indent=1))" > dataset_infos.json
+generated: $(VENV)/has-test
+	$(BIN)/python -m scripts.keywords > f2llm_pipeline/recipe/keywords.py
+	$(BIN)/python -m scripts.dataset_infos > dataset_infos.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,42 +1,57 @@
 """Public hard-negative data as training sets for retrieval models: the `datasets` builder."""
 
-import inspect
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
 
 import datasets
 
-from f2llm_pipeline import __version__, loading
-from f2llm_pipeline.cache import Cache
-from f2llm_pipeline.datasets_hooks import SHARDS, TypedExamples, prepare_from_tables
-from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
+from f2llm_pipeline import __version__
+from f2llm_pipeline.base.cache import Cache
+from f2llm_pipeline.base.disk import PathName
+from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
+from f2llm_pipeline.base.hub import Token
+from f2llm_pipeline.commands import load
+from f2llm_pipeline.commands.build import build
+from f2llm_pipeline.commands.check import check
+from f2llm_pipeline.commands.datasets_hooks import SHARDS, TypedExamples, prepare_from_tables
+from f2llm_pipeline.commands.inspect import inspect
+from f2llm_pipeline.commands.inspection import Inspection
+from f2llm_pipeline.commands.push import push
+from f2llm_pipeline.commands.ranks import split_by_rank
 from f2llm_pipeline.executors import LocalWorkers
-from f2llm_pipeline.job import Opener, SourceName
-from f2llm_pipeline.output.build import build
-from f2llm_pipeline.output.push import push
-from f2llm_pipeline.ranks import split_by_rank
-from f2llm_pipeline.recipe import PRESET_BY_NAME
-from f2llm_pipeline.summary import Summary
+from f2llm_pipeline.plan.job import JobOpener
+from f2llm_pipeline.recipe.documenting import shows_options
+from f2llm_pipeline.recipe.keywords import Options
+from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
+from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.sources.locate import SourceName
 
 __all__ = [
     "F2LLMConfig",
     "F2LLMError",
     "F2LLMTevatron",
+    "Inspection",
+    "Options",
     "Summary",
     "__version__",
     "build",
+    "check",
+    "inspect",
     "load_dataset",
     "push",
     "split_by_rank",
     "summarize",
 ]
 
-_BUILDER_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
+OneSplit: TypeAlias = str | datasets.NamedSplit | datasets.ReadInstruction
+
+_BUILDER_ARGUMENTS = set(signature(datasets.DatasetBuilder.__init__).parameters)
 
 
 @dataclass
@@ -65,6 +80,7 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
         for name, preset in PRESET_BY_NAME.items()
     ]
 
+    @shows_options
     def __init__(
         self,
         *,
@@ -82,21 +98,21 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
         self._num_proc = num_proc
         cache = Cache.under(stock.get("cache_dir"), time.time() if ignore_caches else 0)
         with closing(self._executor()) as executor, explaining_os_errors():
-            opener = Opener(source, revision, stock.get("token"), cache, executor)
+            opener = JobOpener(source, revision, stock.get("token"), cache, executor)
             self.job = opener.open(config_name, options)
-        loading.refuse_unloadable(self.job, streaming=False)
+        load.refuse_unloadable(self.job, streaming=False)
         super().__init__(config_name=self.job.preset.name, job_id=self.job.id, **stock)
 
     def summary(self) -> Summary:
         """Rows read, kept and dropped by reason, and the rows of each bin and source."""
-        return loading.summarize(self.job, self._executor())
+        return load.summarize(self.job, self._executor())
 
     def _executor(self) -> LocalWorkers:
         workers = 1 if self._num_proc is None else self._num_proc
         return LocalWorkers(workers, datasets.is_progress_bar_enabled())
 
     def _info(self) -> Any:
-        features = datasets.Features.from_arrow_schema(self.job.schema)
+        features = datasets.Features.from_arrow_schema(self.job.columns)
         return datasets.DatasetInfo(description=self.config.description, features=features)
 
     def get_exported_dataset_info(self) -> Any:
@@ -105,18 +121,18 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
 
     def _build_cache_dir(self) -> str:
         folder: str = super()._build_cache_dir()
-        loading.discard_if_damaged(folder, self.job.cache)
+        load.discard_if_damaged(folder, self.job.cache)
         return folder
 
     def _save_info(self) -> None:
         super()._save_info()
-        loading.seal_prepared(self._output_dir, self._cache_dir)
+        load.seal_prepared(self._output_dir, self._cache_dir)
 
     def _download_and_prepare(self, *arguments: Any, **settings: Any) -> None:
         self._num_proc = settings.get("num_proc", self._num_proc)
         self.info.splits = None
         super()._download_and_prepare(*arguments, **settings)
-        loading.discard(self._scratch)
+        load.discard(self._scratch)
 
     @property
     def _scratch(self) -> Path:
@@ -124,16 +140,16 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
 
     def _split_generators(self, dl_manager: Any) -> list[Any]:
         streaming = isinstance(dl_manager, datasets.StreamingDownloadManager)
-        splits = loading.open_splits(self.job, self._executor(), streaming, self._scratch)
+        splits = load.open_splits(self.job, self._executor(), streaming, self._scratch)
         return [datasets.SplitGenerator(name, {SHARDS: list(s)}) for name, s in splits.items()]
 
-    def _generate_examples(self, shards: list[loading.Readable]) -> Iterator[tuple[str, Any]]:
+    def _generate_examples(self, shards: list[load.Readable]) -> Iterator[tuple[str, Any]]:
         for shard in shards:
             key = shard.key
-            for number, row in enumerate(loading.as_dicts(shard)):
+            for number, row in enumerate(load.as_dicts(shard)):
                 yield f"{key}-{number}", row
 
-    def _generate_tables(self, shards: list[loading.Readable]) -> Iterator[tuple[int, Any]]:
+    def _generate_tables(self, shards: list[load.Readable]) -> Iterator[tuple[int, Any]]:
         return enumerate(table for shard in shards for table in shard.read())
 
     def _prepare_split_single(self, **arguments: Any) -> Iterator[Any]:
@@ -144,25 +160,89 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
         return TypedExamples(self._generate_examples, shards, self.info.features)
 
 
+class LoadSettings(Options, total=False):
+    revision: str | None
+    token: Token
+    cache_dir: PathName | None
+    num_proc: int | None
+    download_mode: str | datasets.DownloadMode | None
+
+
+@overload
 def load_dataset(
     source: SourceName = None,
     name: str | None = None,
     *,
-    split: Any = None,
+    split: None = None,
+    streaming: Literal[False] = False,
+    **settings: Unpack[LoadSettings],
+) -> datasets.DatasetDict: ...
+@overload
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: OneSplit,
+    streaming: Literal[False] = False,
+    **settings: Unpack[LoadSettings],
+) -> datasets.Dataset: ...
+@overload
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: None = None,
+    streaming: Literal[True],
+    **settings: Unpack[LoadSettings],
+) -> datasets.IterableDatasetDict: ...
+@overload
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: OneSplit,
+    streaming: Literal[True],
+    **settings: Unpack[LoadSettings],
+) -> datasets.IterableDataset: ...
+@overload
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: OneSplit | Sequence[OneSplit] | None = None,
+    streaming: bool = False,
+    **settings: Unpack[LoadSettings],
+) -> Any: ...
+@shows_options
+def load_dataset(
+    source: SourceName = None,
+    name: str | None = None,
+    *,
+    split: OneSplit | Sequence[OneSplit] | None = None,
     streaming: bool = False,
     revision: str | None = None,
-    token: str | bool | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
+    token: Token = None,
+    cache_dir: PathName | None = None,
     num_proc: int | None = None,
-    download_mode: Any = None,
-    **options: Any,
+    download_mode: str | datasets.DownloadMode | None = None,
+    **options: Unpack[Options],
 ) -> Any:
-    """Load config `name` from `source`: a Hub id, a local path, "sample", or its own upstream.
-
-    The arguments mean what they mean in `datasets.load_dataset`; `options` change the recipe.
+    """Load a config as a `Dataset`, an `IterableDataset`, or a dict of them by split.
 
     >>> load_dataset("sample", name="lenbalanced_680k", split="train", size=30).num_rows
     30
+
+    Args:
+        source: A Hub id, a folder, a file or "sample". By default, the config's upstream.
+        name: The config: full, 680k, lenbalanced_680k, lenbal6633_680k or owl_kd. Each is a preset
+            of the options below, and any of them can be overridden.
+        split: "train", or "validation" with `holdout`. By default, a dict of all splits.
+        streaming: Reads rows as they are needed, and stores none.
+        revision: A branch, tag or commit of a Hub source.
+        token: For a private or gated source. By default, the one that you logged in with.
+        cache_dir: Where to keep plans and prepared rows. By default, the `datasets` cache.
+        num_proc: How many processes plan and prepare.
+        download_mode: "force_redownload" ignores all that is cached.
     """
     modes = [mode.value for mode in datasets.DownloadMode]
     if download_mode is not None and getattr(download_mode, "value", download_mode) not in modes:
@@ -178,19 +258,22 @@ def load_dataset(
         ignore_caches=mode == datasets.DownloadMode.FORCE_REDOWNLOAD,
         **options,
     )
-    loading.refuse_unknown_splits(builder.job, split)
+    load.refuse_unknown_splits(builder.job, split)
     if streaming:
         return builder.as_streaming_dataset(split)
     builder.download_and_prepare(download_mode=mode, num_proc=num_proc)
     return builder.as_dataset(split)
 
 
-def summarize(source: SourceName = None, name: str | None = None, **options: Any) -> Summary:
+@shows_options
+def summarize(
+    source: SourceName = None, name: str | None = None, **options: Unpack[LoadSettings]
+) -> Summary:
     """The counts of the `load_dataset` call with the same arguments. After that call, it is free.
 
     >>> summarize("sample", name="lenbal6633", size=30).bins
     {'<100': 20, '>=100': 10}
     """
-    for unused in ("split", "streaming", "download_mode"):
-        options.pop(unused, None)
-    return F2LLMTevatron(config_name=name, source=source, **options).summary()
+    unused = ("split", "streaming", "download_mode")
+    given: dict[str, Any] = {key: value for key, value in options.items() if key not in unused}
+    return F2LLMTevatron(config_name=name, source=source, **given).summary()

@@ -10,7 +10,8 @@ os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from tests import data  # noqa: E402
+from tests import data, loopback_hub  # noqa: E402
+from tests.hub_client import F2LLM, OWL, Client  # noqa: E402
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -46,3 +47,16 @@ def real():
     if not folder.is_dir():
         pytest.skip("the real data is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path, f2llm, owl):
+    with loopback_hub.running(tmp_path / "server") as hub:
+        hub.serve_folder(F2LLM, f2llm)
+        hub.serve_folder(OWL, owl)
+        yield hub
+
+
+@pytest.fixture
+def client(hub, tmp_path):
+    return Client(hub, tmp_path / "home")

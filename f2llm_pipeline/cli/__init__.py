@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.cli.arguments import make_parser
-from f2llm_pipeline.errors import F2LLMError, explaining_os_errors
 
 
 def run(argv: Sequence[str]) -> int:
@@ -17,7 +17,9 @@ def run(argv: Sequence[str]) -> int:
 
         keep_pandas_out()
         with explaining_os_errors():
-            return int(getattr(commands, f"run_{arguments.pop('command')}")(**arguments))
+            status = getattr(commands, f"run_{arguments.pop('command')}")(**arguments)
+            sys.stdout.flush()  # here, where a closed pipe is handled, rather than at exit
+        return int(status)
     except F2LLMError as error:
         if isinstance(error.__cause__, BrokenPipeError):  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

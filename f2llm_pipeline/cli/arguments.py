@@ -1,102 +1,189 @@
 """The command line's arguments. The recipe's options become flags by themselves."""
 
 import argparse
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from f2llm_pipeline import __version__
-from f2llm_pipeline.errors import printable
-from f2llm_pipeline.recipe import OPTIONS, PRESET_BY_NAME
+from f2llm_pipeline.base.errors import printable
+from f2llm_pipeline.recipe import parsers
+from f2llm_pipeline.recipe.documenting import option_help
+from f2llm_pipeline.recipe.options import OPTION_GROUPS
+from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
 
 _NAMES = ", ".join(PRESET_BY_NAME)
+
+
+class _Once(argparse.Action):
+    """argparse would silently keep the last of two values."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        if flag and hasattr(namespace, self.dest):
+            parser.error(f"{flag} takes one value, and was given twice")
+        setattr(namespace, self.dest, value)
 
 
 class _Values(argparse.Action):
     """Collects `--flag a b`, `--flag a,b` and `--flag a --flag b` alike."""
 
     def __call__(self, _: Any, namespace: Any, values: Any, __: Any = None) -> None:
-        if self.dest != "decontaminate":  # paths may hold commas
+        if self.metavar != parsers.PATH.metavar:  # paths may hold commas
             values = [part for value in values for part in value.split(",") if part]
         setattr(namespace, self.dest, getattr(namespace, self.dest, []) + values)
 
 
-def _add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--source", help='Hub id, folder, file or "sample" (default: the upstream)')
-    parser.add_argument("--revision", help="branch, tag or commit of a Hub source")
-    parser.add_argument("--cache-dir", help="for plans and joins (default: the datasets cache)")
-    _add_running(parser)
-    group = parser.add_argument_group("options", "Each one overrides the config's preset.")
-    for name, option in OPTIONS.items():
-        flag, help = "--" + name.replace("_", "-"), option.metadata["help"]
-        if isinstance(option.default, bool):
-            group.add_argument(flag, action="store_true", help=help)
-        elif isinstance(option.default, tuple):
-            group.add_argument(flag, action=_Values, nargs="+", metavar="X", help=help)
-        else:
-            group.add_argument(flag, metavar="X", help=help)
-
-
-def _add_running(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workers", type=int, help="processes (default: usable cores, up to 8)")
-    parser.add_argument("--quiet", action="store_false", dest="progress", help="no progress bars")
-
-
-def _add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace files that we did not write")
-
-
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **settings,
+        )
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))
+
+
+def _add_source(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Where the data is")
+    group.add_argument(
+        "--source", help="A Hub id, a folder, a file or 'sample'. Default: the config's upstream."
+    )
+    group.add_argument("--revision", help="A branch, tag or commit of a Hub source. Default: main.")
+    _add_cache_dir(group)
+
+
+def _add_options(parser: argparse.ArgumentParser, *groups: type) -> None:
+    for options in groups:
+        group = parser.add_argument_group(options.__doc__)
+        for option in fields(options):
+            settings: dict[str, Any] = {"metavar": option.metadata["parser"].metavar}
+            if isinstance(option.default, bool):
+                settings = {"action": "store_true"}
+            elif isinstance(option.default, tuple):
+                settings |= {"action": _Values, "nargs": "+"}
+            flag = "--" + option.name.replace("_", "-")
+            group.add_argument(flag, help=option_help(option.name), **settings)
+
+
+def _add_cache_dir(group: Any) -> None:
+    group.add_argument(
+        "--cache-dir", metavar="FOLDER", help="Where to keep plans. Default: the datasets cache."
+    )
+
+
+def _add_force(group: Any) -> None:
+    group.add_argument("--force", action="store_true", help="Replaces files that we did not write.")
+
+
+def _add_running(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("How to run")
+    group.add_argument(
+        "--workers", type=int, metavar="N", help="Processes. Default: the usable cores, up to 8."
+    )
+    group.add_argument("--quiet", action="store_false", dest="progress", help="Shows no progress.")
+    return group
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FOLDER", help="Where to build. Default: f2llm-demo.")
+    _add_force(parser)
+
+
+def _build(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", default=[], help=f"Configs: {_NAMES}.")
+    output = parser.add_argument_group("What to write")
+    output.add_argument("--out", required=True, metavar="PATH", help="A .jsonl file, or a folder.")
+    output.add_argument(
+        "--format", metavar="{parquet,jsonl}", help="For a folder. Default: parquet."
+    )
+    output.add_argument("--config-name", metavar="NAME", help="Another name for it in the folder.")
+    output.add_argument("--recipe", metavar="MANIFEST", help="Rebuilds the rows of this manifest.")
+    _add_force(output)
+    _add_source(parser)
+    _add_options(parser, *OPTION_GROUPS)
+    running = _add_running(parser)
+    running.add_argument("--streaming", action="store_true", help="Keeps downloads off the disk.")
+    running.add_argument(
+        "--executor", metavar="{local,ray}", help="Who runs tasks. Default: local."
+    )
+    running.add_argument("--ray-address", metavar="ADDRESS", help="Of a running Ray cluster.")
+
+
+def _push(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="FOLDER", help="A built folder.")
+    parser.add_argument("repo_id", metavar="REPO_ID", help="The dataset on the Hub: OWNER/NAME.")
+    parser.add_argument(
+        "--public", action="store_true", help="Creates the repo public, or accepts that it is."
+    )
+    parser.add_argument("--dry-run", action="store_true", help="Only says what would change.")
+    _add_force(parser)
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help=f"One of {_NAMES}.")
+    output = parser.add_argument_group("What to show")
+    output.add_argument("--json", action="store_true", dest="as_json", help="Prints JSON.")
+    output.add_argument("--plot", metavar="PICTURE", help="Also draws a .png, .svg or .pdf.")
+    _add_force(output)
+    _add_source(parser)
+    _add_options(parser, *OPTION_GROUPS)
+    _add_running(parser)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="A built folder, or a file of rows.")
+    _add_running(parser)
+
+
+def _cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clear", action="store_true", help="Deletes all of it.")
+    _add_cache_dir(parser)
+
+
+# Each command's arguments, its purpose, its usage and an example.
+_COMMANDS = {
+    "demo": (_demo, "Build all five configs from the embedded sample.", "", "--out f2llm-demo"),
+    "build": (
+        _build,
+        "Write configs to one JSONL file or to a dataset folder.",
+        "NAME... --out PATH",
+        "lenbalanced_680k --source sample --neg-k 3 --out data",
+    ),
+    "push": (
+        _push,
+        "Upload a dataset folder's configs to the Hub in one commit.",
+        "FOLDER REPO_ID",
+        "data me/my-rows --dry-run",
+    ),
+    "inspect": (
+        _inspect,
+        "Show what a build would hold, without building it.",
+        "NAME",
+        "owl_kd --source sample --nv-threshold 0.95",
+    ),
+    "check": (_check, "Verify a built folder, or find faults in a file of rows.", "PATH", "data"),
+    "cache": (_cache, "Show what is kept between runs, or clear it.", "", "--clear"),
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="f2llm-tevatron",
         description="Turn public hard-negative data into training sets for retrieval models.",
+        epilog="Example:\n  f2llm-tevatron demo",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, help: str) -> argparse.ArgumentParser:
-        return commands.add_parser(
+    for name, (add_arguments, purpose, usage, example) in _COMMANDS.items():
+        command = commands.add_parser(
             name,
-            help=help,
-            description=help,
-            argument_default=argparse.SUPPRESS,
-            allow_abbrev=False,
+            help=purpose,
+            description=purpose,
+            usage=" ".join(filter(None, ["%(prog)s", usage, "[options]"])),
+            epilog=f"Example:\n  %(prog)s {example}",
         )
-
-    demo = command("demo", "Build all five configs from the embedded sample.")
-    demo.add_argument("--out", help="folder to build (default: f2llm-demo)")
-
-    build = command("build", "Write configs to one JSONL file or to a dataset folder.")
-    build.add_argument("names", nargs="*", metavar="NAME", default=[], help=_NAMES)
-    build.add_argument("--out", required=True, help="x.jsonl, or a dataset folder")
-    build.add_argument("--format", help="of a folder: parquet (default) or jsonl")
-    build.add_argument("--config-name", help="the config's name in the folder")
-    build.add_argument("--recipe", metavar="MANIFEST", help="rebuild the rows of this manifest")
-    build.add_argument("--streaming", action="store_true", help="read ranges; download no file")
-    build.add_argument("--executor", help="local (default) or ray")
-    build.add_argument("--ray-address", help="of a running Ray cluster")
-    _add_source(build)
-
-    push = command("push", "Upload a dataset folder's configs to the Hub in one commit.")
-    push.add_argument("folder", metavar="FOLDER")
-    push.add_argument("repo_id", metavar="REPO_ID")
-    push.add_argument(
-        "--public", action="store_true", help="create the repo public, or accept that it is"
-    )
-    push.add_argument("--dry-run", action="store_true", help="only say what would change")
-
-    inspect = command("inspect", "Show what a build would hold, without building it.")
-    inspect.add_argument("name", metavar="NAME", help=_NAMES)
-    inspect.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-    inspect.add_argument("--plot", metavar="PNG", help="draw histograms and the threshold curve")
-    _add_source(inspect)
-
-    check = command("check", "Verify a dataset folder, or find faults in a Tevatron JSONL file.")
-    check.add_argument("path", metavar="PATH")
-    _add_running(check)
-    for writer in (demo, build, push, inspect):
-        _add_force(writer)
+        add_arguments(command)
     return parser

@@ -1,6 +1,6 @@
 """Run independent tasks in this process, on local workers or on Ray."""
 
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors.base import Executor, Task
 from f2llm_pipeline.executors.local import LocalWorkers
 from f2llm_pipeline.executors.ray_cluster import RayCluster

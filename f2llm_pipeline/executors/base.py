@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
-from f2llm_pipeline import progress
+from f2llm_pipeline.executors import progress
 
 T = TypeVar("T")
 
@@ -67,4 +67,4 @@ def start_order(tasks: Sequence[Task[T]], workers: int) -> list[int]:
         else:
             others.append(index)
             following += task.bytes
-    return sorted(stragglers, key=lambda index: -tasks[index].bytes) + others[::-1]
+    return sorted(stragglers[::-1], key=lambda index: -tasks[index].bytes) + others[::-1]

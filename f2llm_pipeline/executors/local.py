@@ -11,9 +11,8 @@ from typing import Any
 import loky
 import pyarrow as pa
 
-from f2llm_pipeline import progress
-from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.executors import memory
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.executors import memory, progress
 from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 

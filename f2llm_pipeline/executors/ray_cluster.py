@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from f2llm_pipeline import progress
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.executors import progress
 from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 

@@ -1,1 +1,1 @@
-"""Which rows: facts about each row, filters and the reservoir."""
+"""Which rows: the job, its shards, statistics of each row, filters and sampling."""

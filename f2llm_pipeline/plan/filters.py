@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.plan.facts import PairDigests, QueryDigests
+from f2llm_pipeline.base.arrays import Array
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.plan.evaluation import distinct
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.reservoir import Reservoir
-from f2llm_pipeline.queries.evaluation import distinct
-from f2llm_pipeline.summary import Fate
+from f2llm_pipeline.plan.statistics import PairDigests, QueryDigests
+from f2llm_pipeline.rows.counts import Fate
 
 _DIGESTS_A_PASS = 1 << 20
 
@@ -29,7 +29,7 @@ def apply_filters(ledger: Ledger) -> None:
 def _drop_queries(ledger: Ledger, digests: list[Array], fate: Fate) -> None:
     banned = distinct(digests)
     for block in ledger.blocks():
-        queries = block.fact(QueryDigests())
+        queries = block.statistic(QueryDigests())
         nearest = banned[np.searchsorted(banned, queries).clip(max=len(banned) - 1)]
         ledger.fates[block.places[nearest == queries]] = fate
 
@@ -40,7 +40,7 @@ def _drop_duplicates(ledger: Ledger) -> None:
     for current in range(passes):
         digests, places = [], []
         for block in ledger.blocks():
-            pairs = block.fact(PairDigests())
+            pairs = block.statistic(PairDigests())
             mine = pairs.view("<u8")[::2] % np.uint64(passes) == current
             digests.append(pairs[mine])
             places.append(block.places[mine])
@@ -67,5 +67,5 @@ def _hold_out(ledger: Ledger, rows: int) -> None:
             "eligible rows. Lower holdout."
         )
     ledger.fates[reservoir.chosen()] = Fate.VALIDATION
-    digests = [block.fact(QueryDigests()) for block in ledger.blocks(Fate.VALIDATION)]
+    digests = [block.statistic(QueryDigests()) for block in ledger.blocks(Fate.VALIDATION)]
     _drop_queries(ledger, digests, Fate.SHARES_VALIDATION_QUERY)

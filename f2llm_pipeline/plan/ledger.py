@@ -7,12 +7,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.hashing import row_keys
-from f2llm_pipeline.job import Job
-from f2llm_pipeline.plan.facts import Fact, Usability
+from f2llm_pipeline.base.arrays import Array
+from f2llm_pipeline.base.hashing import row_keys
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.plan.statistics import RowStatistic, Usability
+from f2llm_pipeline.rows.counts import Fate, count_fates
 from f2llm_pipeline.sources.source import RowFile
-from f2llm_pipeline.summary import Fate, count_fates
 
 _BLOCK_ROWS = 1 << 19
 
@@ -29,8 +29,8 @@ class Block:
     def keys(self, purpose: str) -> Array:
         return row_keys(purpose, self.job.recipe.seed, self.file.path, self.rows)
 
-    def fact(self, fact: Fact) -> Array:
-        return np.asarray(fact.load(self.file, self.job.cache)[self.rows])
+    def statistic(self, statistic: RowStatistic) -> Array:
+        return np.asarray(statistic.load(self.file, self.job.cache)[self.rows])
 
 
 class Ledger:

@@ -1,4 +1,4 @@
-"""From jobs to plans: the pieces to convert, and the summary once they are converted."""
+"""From jobs to plans: the selections to convert, and the summary once they are converted."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,63 +6,71 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors import Executor
-from f2llm_pipeline.job import Job
-from f2llm_pipeline.plan.facts import (
-    Fact,
-    PairDigests,
-    QueryDigests,
-    TokenCounts,
-    Usability,
-    gather,
-)
+from f2llm_pipeline.plan.convert import ShardSelection
 from f2llm_pipeline.plan.filters import apply_filters
+from f2llm_pipeline.plan.gathering import Need, gather
+from f2llm_pipeline.plan.job import Job
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.sampling import Supply, bin_labels, draw
-from f2llm_pipeline.shards import Piece, Shard
-from f2llm_pipeline.summary import Fate, Summary, Tally, drops_of
+from f2llm_pipeline.plan.statistics import (
+    PairDigests,
+    QueryDigests,
+    RowStatistic,
+    TokenCounts,
+    Usability,
+)
+from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of
+from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.sources.source import RowFile
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
-    pieces: dict[str, list[Piece]]  # by split, in source order
+    selections: dict[str, list[ShardSelection]]  # by split, in source order
     # The drops known beforehand. Without a ledger, the others are met while converting.
     fates: Counter[str]
     bins: dict[str, int]
 
-    def summary(self, tallies: Mapping[str, Sequence[Tally]]) -> Summary:
-        everything = [tally for split in tallies.values() for tally in split]
+    @property
+    def files(self) -> list[RowFile]:
+        """The files that hold a selected row."""
+        selections = (selection for split in self.selections.values() for selection in split)
+        return list({each.shard.file.path: each.shard.file for each in selections}.values())
+
+    def summary(self, counts: Mapping[str, Sequence[RowCounts]]) -> Summary:
+        everything = [count for split in counts.values() for count in split]
         sources: Counter[str] = Counter()
-        for piece, tally in zip(self.pieces["train"], tallies["train"], strict=True):
-            sources[piece.shard.file.name] += tally.fates.get("train", 0)
-        tasks = sum((Counter(tally.tasks) for tally in tallies["train"]), Counter[str]())
+        for selection, count in zip(self.selections["train"], counts["train"], strict=True):
+            sources[selection.shard.file.name] += count.fates.get("train", 0)
+        tasks = sum((Counter(count.tasks) for count in counts["train"]), Counter[str]())
         return Summary(
             rows_read=sum(file.rows for file in self.job.source.files),
             rows_kept=sources.total(),
             validation_rows=self.job.recipe.holdout,
-            dropped=drops_of(sum((Counter(tally.fates) for tally in everything), self.fates)),
-            short_rows=sum(tally.short_rows for tally in everything),
+            dropped=drops_of(sum((Counter(count.fates) for count in everything), self.fates)),
+            short_rows=sum(count.short_rows for count in everything),
             bins=self.bins,
             sources=dict(+sources),
             tasks=dict(sorted(tasks.items())),
         )
 
 
-def needs_of(job: Job, *extra: Fact) -> Iterator[tuple[list[Shard], Fact]]:
-    facts: list[Fact] = [Usability.under(job.recipe), *extra]
+def needs_of(job: Job, *extra: RowStatistic) -> Iterator[Need]:
+    statistics: list[RowStatistic] = [Usability.under(job.recipe), *extra]
     if job.tokenizer:
-        facts.append(TokenCounts(job.tokenizer, job.recipe.max_length))
+        statistics.append(TokenCounts(job.tokenizer, job.recipe.max_length))
     if job.recipe.holdout or job.recipe.decontaminate:
-        facts.append(QueryDigests())
+        statistics.append(QueryDigests())
     if job.recipe.dedupe:
-        facts.append(PairDigests())
-    return ((shards, fact) for shards in job.shards for fact in facts)
+        statistics.append(PairDigests())
+    return ((shards, statistic) for shards in job.shards for statistic in statistics)
 
 
 def decide(job: Job) -> tuple[Ledger, Supply | None]:
-    """Every row's fate, from facts that are already gathered."""
+    """Every row's fate, from statistics that are already gathered."""
     ledger = Ledger(job)
     _require_rows(ledger)
     apply_filters(ledger)
@@ -92,18 +100,20 @@ def _from_ledger(job: Job) -> Plan:
     ledger, supply = decide(job)
     if supply and not supply.suffices:
         raise supply.shortfall()
-    pieces: dict[str, list[Piece]] = {split: [] for split in job.splits}
+    selections: dict[str, list[ShardSelection]] = {split: [] for split in job.splits}
     for shards, fates in zip(job.shards, ledger.by_file(), strict=True):
         for shard in shards:
             span = shard.rows
             for split, fate in job.splits.items():
                 rows = span.start + np.flatnonzero(fates[span.start : span.stop] == fate)
                 if len(rows):
-                    pieces[split].append(Piece(shard, job.recipe, rows.astype(np.uint32)))
+                    selections[split].append(
+                        ShardSelection(shard, job.recipe, rows.astype(np.uint32))
+                    )
     bins = {}
     if supply and job.recipe.length_edges:
         bins = dict(zip(bin_labels(job.recipe.length_edges), supply.quotas, strict=True))
-    return Plan(job, pieces, ledger.counts(), bins)
+    return Plan(job, selections, ledger.counts(), bins)
 
 
 def _every_row(job: Job) -> Plan:
@@ -111,8 +121,10 @@ def _every_row(job: Job) -> Plan:
     for file in job.source.files:
         if fate := file.fate_of_all(job.recipe):
             fates[fate.name.lower()] += file.rows
-    pieces = [Piece(shard, job.recipe, None) for shards in job.shards for shard in shards]
-    return Plan(job, {"train": pieces}, fates, {})
+    selections = [
+        ShardSelection(shard, job.recipe, None) for shards in job.shards for shard in shards
+    ]
+    return Plan(job, {"train": selections}, fates, {})
 
 
 def require_a_row(plan: Plan, executor: Executor) -> None:
@@ -121,8 +133,10 @@ def require_a_row(plan: Plan, executor: Executor) -> None:
     if job.recipe.needs_plan:
         return
     usability = Usability.under(job.recipe)
-    for piece in plan.pieces["train"][:1]:
-        batches = piece.shard.file.read(piece.shard.groups, None, usability.negatives_needed)
+    for selection in plan.selections["train"][:1]:
+        batches = selection.shard.file.read(
+            selection.shard.groups, None, usability.negatives_needed
+        )
         if any((usability.of(batch) == Fate.TRAIN).any() for batch in batches):
             return
     gather(needs_of(job), job.cache, executor)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from f2llm_pipeline.arrays import Array
+from f2llm_pipeline.base.arrays import Array
 
 
 class Reservoir:

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.plan.facts import TokenCounts
+from f2llm_pipeline.base.arrays import Array
+from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.plan.ledger import Block, Ledger
 from f2llm_pipeline.plan.reservoir import Reservoir
-from f2llm_pipeline.recipe import Recipe
-from f2llm_pipeline.summary import Fate
+from f2llm_pipeline.plan.statistics import TokenCounts
+from f2llm_pipeline.recipe.options import Recipe
+from f2llm_pipeline.rows.counts import Fate
 
 
 def bin_labels(edges: Sequence[int]) -> list[str]:
@@ -79,4 +79,4 @@ def _bins(block: Block) -> Array:
     recipe, tokenizer = block.job.recipe, block.job.tokenizer
     if tokenizer is None:
         return np.zeros(len(block.rows), np.uint8)
-    return bin_of(block.fact(TokenCounts(tokenizer, recipe.max_length)), recipe.length_edges)
+    return bin_of(block.statistic(TokenCounts(tokenizer, recipe.max_length)), recipe.length_edges)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from f2llm_pipeline.recipe import TEVATRON_SCHEMAS, Recipe
+from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.sources.source import RowFile
 
 _ZSTD_SHARE_OF_PROSE = 0.4
@@ -24,8 +24,8 @@ def estimate_output(recipe: Recipe, rows: Iterable[tuple[RowFile, int]]) -> Outp
         mean = file.layout.mean_row()
         passages = mean.passages if recipe.neg_k == "all" else min(mean.passages, 1 + recipe.neg_k)
         text = count * (mean.query_bytes + passages * mean.passage_bytes)
-        ids = count * passages * (recipe.schema in TEVATRON_SCHEMAS)
-        decoded = sum(file.table.contents.group_bytes)
+        ids = count * passages * recipe.traits.has_ids
+        decoded = sum(file.table.index.group_bytes)
         share = min(_ZSTD_SHARE_OF_PROSE, file.table.file.size / max(1, decoded))
         jsonl += text + ids * (_DOCID_BYTES + _JSON_BYTES_A_PASSAGE)
         parquet += text * share + ids * _DOCID_BYTES / 2

@@ -1,1 +1,1 @@
-"""Where rows come from: files, their formats and their layouts."""
+"""What a source's files mean: their names, their layouts and the tables that they join."""

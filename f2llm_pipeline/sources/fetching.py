@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 
-from f2llm_pipeline.cache import Cache
+from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.executors import Executor, Task
-from f2llm_pipeline.sources import hub_files
-from f2llm_pipeline.sources.layouts.lookup import Lookup
 from f2llm_pipeline.sources.source import RowFile
+from f2llm_pipeline.sources.text_store import TextStore
+from f2llm_pipeline.storage import hub_files
 
 
-def _unready_lookups(files: Sequence[RowFile]) -> list[Lookup]:
-    lookups = {lookup.key: lookup for file in files for lookup in file.layout.lookups}
-    return [lookup for lookup in lookups.values() if not lookup.is_ready]
+def _unready_stores(files: Sequence[RowFile]) -> list[TextStore]:
+    text_stores = {store.key: store for file in files for store in file.layout.text_stores}
+    return [store for store in text_stores.values() if not store.is_ready]
 
 
 def copies_bytes(files: Sequence[RowFile]) -> int:
     """What `fetch` will add to our cache."""
-    return sum(lookup.bytes for lookup in _unready_lookups(files))
+    return sum(store.bytes for store in _unready_stores(files))
 
 
 def downloads(files: Sequence[RowFile], cache: Cache) -> list[hub_files.HubFile]:
     """What reading `files` needs that the Hub cache lacks."""
-    joined = [table for lookup in _unready_lookups(files) for table in lookup.tables]
+    joined = [table for store in _unready_stores(files) for table in store.tables]
     needed = dict.fromkeys(table.file for table in (*(file.table for file in files), *joined))
     remote = [file for file in needed if isinstance(file, hub_files.HubFile)]
     return [file for file in remote if cache.not_before or not file.local_path()]
@@ -31,5 +31,5 @@ def fetch(files: Sequence[RowFile], cache: Cache, executor: Executor, download: 
     """Get ready to read `files` at full speed: download them, and copy what they join."""
     if download:
         hub_files.download(downloads(files, cache), cache.not_before > 0, executor.show_progress)
-    lookups = _unready_lookups(files)
-    executor.all("Joining", [Task(lookup.prepare, lookup.rows, lookup.bytes) for lookup in lookups])
+    text_stores = _unready_stores(files)
+    executor.all("Joining", [Task(store.prepare, store.rows, store.bytes) for store in text_stores])

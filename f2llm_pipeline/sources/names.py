@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.formats import without_suffix
 
 EVALUATION_SPLITS = ("valid", "validation", "dev", "test")
 NO_IN_BATCH_NEGATIVES = ".no_in_batch_neg"
-NO_IN_BATCH_FOLDER = "-no_in_batch_neg"
 
-_SUFFIX = re.compile(r"\.(parquet|(jsonl?|ndjson)(\.gz)?)$", re.IGNORECASE)
 _NUMBERING = re.compile(r"(-\d+-of-\d+(-[0-9a-f]+)?|_part\d+)$")
 # Possessive, or a long run of digits could be divided in exponentially many ways.
 _NUMBERS = r"(?:[-_]?\d++)*+"
@@ -21,7 +20,7 @@ _EVALUATION = re.compile(rf"(.*[-_.])?({'|'.join(EVALUATION_SPLITS)}){_NUMBERS}"
 
 
 def _stem(path: str) -> str:
-    return _SUFFIX.sub("", PurePosixPath(path).name)
+    return without_suffix(PurePosixPath(path).name)
 
 
 def _parts(path: str) -> list[str]:
@@ -52,7 +51,7 @@ def matching(option: str, pattern: str, paths: Sequence[str]) -> set[str]:
     found = set()
     for path in paths:
         pure = PurePosixPath(path)
-        labels = {path, _SUFFIX.sub("", path), pure.name, _stem(path), source_name(path)}
+        labels = {path, without_suffix(path), pure.name, _stem(path), source_name(path)}
         labels |= {str(folder) for folder in pure.parents[:-1]}
         if any(_TABLE_ROLE.search(part) for part in _parts(path)):
             labels.add(table_name(path))

@@ -9,22 +9,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.arrays import TEXT, Array
-from f2llm_pipeline.cache import Cache
-from f2llm_pipeline.candidates import Candidates
-from f2llm_pipeline.errors import F2LLMError
+from f2llm_pipeline.base.arrays import TEXT, Array
+from f2llm_pipeline.base.cache import Cache
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.base.integrity import write_json
 from f2llm_pipeline.executors import Executor
-from f2llm_pipeline.instructions import has_instruction, infer_tasks, strip_instructions
-from f2llm_pipeline.integrity import write_json
-from f2llm_pipeline.recipe import PRESETS, TASKS, Recipe
+from f2llm_pipeline.formats.columns import ValueType
+from f2llm_pipeline.formats.tables import Table, open_tables
+from f2llm_pipeline.recipe.options import TASKS, ReadOptions, Recipe
+from f2llm_pipeline.recipe.presets import PRESETS
+from f2llm_pipeline.rows.candidates import Candidates
+from f2llm_pipeline.rows.counts import Fate
+from f2llm_pipeline.rows.instructions import has_instruction, infer_tasks, strip_instructions
 from f2llm_pipeline.sources import names
-from f2llm_pipeline.sources.columns import Kind
-from f2llm_pipeline.sources.files import SourceFile
 from f2llm_pipeline.sources.layouts import recognise
 from f2llm_pipeline.sources.layouts.base import Layout
-from f2llm_pipeline.sources.origin import Origin
-from f2llm_pipeline.sources.tables import Table, open_tables
-from f2llm_pipeline.summary import Fate
+from f2llm_pipeline.storage.files import SourceFile
+from f2llm_pipeline.storage.origin import Origin
 
 _QUERIES_SEARCHED = 1000
 
@@ -52,13 +53,13 @@ class RowFile:
 
     @property
     def rows(self) -> int:
-        return self.table.contents.rows
+        return self.table.index.rows
 
     @property
     def fingerprint(self) -> object:
         """All that decides what `read` yields, but for the rows' ids."""
-        joined = [lookup.key for lookup in self.layout.lookups]
-        return [self.table.file.fingerprint, joined, self.layout.strip, self.task]
+        joined = [store.key for store in self.layout.text_stores]
+        return [self.table.file.fingerprint, joined, self.layout.options.instruction, self.task]
 
     def fate_of_all(self, recipe: Recipe) -> Fate | None:
         """Why every row is dropped, where that is known without reading one."""
@@ -71,7 +72,7 @@ class RowFile:
     ) -> Iterator[Candidates]:
         """Yield candidates with every label, and with their queries as they will be emitted."""
         layout = self.layout
-        for rows, columns in self.table.read(layout.kinds(most_negatives), groups, wanted):
+        for rows, columns in self.table.read(layout.value_types(most_negatives), groups, wanted):
             batch = layout.candidates(rows, columns)
             blank = pa.repeat(pa.scalar("", TEXT), len(rows))
             labels = {
@@ -83,7 +84,7 @@ class RowFile:
             }
             if not self.with_prompt:
                 labels.pop("prompt", None)
-            if layout.strip:
+            if layout.options.strips:
                 query = strip_instructions(batch.query)
                 yield replace(batch, query=query, labels=labels)
             else:
@@ -112,9 +113,9 @@ class Source:
     @property
     def inputs(self) -> list[SourceFile]:
         """Every file that is read, by path."""
-        lookups = {lookup.key: lookup for file in self.files for lookup in file.layout.lookups}
+        text_stores = {store.key: store for file in self.files for store in file.layout.text_stores}
         tables = [file.table for file in self.files]
-        tables += [table for lookup in lookups.values() for table in lookup.tables]
+        tables += [table for store in text_stores.values() for table in store.tables]
         return sorted({table.file for table in tables}, key=lambda file: file.path)
 
     @property
@@ -124,13 +125,13 @@ class Source:
 
 def has_prompts(files: Sequence[RowFile], cache: Cache) -> bool:
     """Whether any file has a `prompt` column, or an instruction in one of its first queries."""
-    if any("prompt" in file.layout.kinds(1) for file in files):
+    if any("prompt" in file.layout.value_types(1) for file in files):
         return True
     for table, column in (file.layout.query_column for file in files):
         path = cache.path("instructions", table.file.fingerprint)
         if (found := cache.get(path)) is None:
-            first = np.arange(min(_QUERIES_SEARCHED, table.contents.rows))
-            batches = table.read({column: Kind.TEXT}, table.groups, first)
+            first = np.arange(min(_QUERIES_SEARCHED, table.index.rows))
+            batches = table.read({column: ValueType.TEXT}, table.groups, first)
             write_json(path, found := any(has_instruction(each[column]) for _, each in batches))
         if found:
             return True
@@ -139,17 +140,17 @@ def has_prompts(files: Sequence[RowFile], cache: Cache) -> bool:
 
 def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
     included = _included(origin.files, recipe)
-    tables = [table for table in open_tables(included, cache, executor) if table.contents.rows]
+    tables = [table for table in open_tables(included, cache, executor) if table.index.rows]
     if not tables:
         raise F2LLMError("The source has no rows. Check its files, and include and exclude.")
-    layouts = recognise(tables, recipe.instruction == "strip", cache)
+    layouts = recognise(tables, recipe.only(ReadOptions), cache)
     _refuse_overlapping_configs(layouts)
 
     first_ids: dict[str, int] = {}
     if not layouts[0].has_query_ids:
         # Ids count the rows of excluded files too, so that excluding one renumbers nothing.
         earlier = [file for file in origin.files if file.path <= included[-1].path]
-        counts = [table.contents.rows for table in open_tables(earlier, cache, executor)]
+        counts = [table.index.rows for table in open_tables(earlier, cache, executor)]
         first_ids = dict(zip((f.path for f in earlier), accumulate([0, *counts]), strict=False))
 
     overrides = _task_overrides(origin.files, recipe)
@@ -166,11 +167,7 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         for layout, path in zip(layouts, paths, strict=True)
     ]
     read = [file for file in files if not file.fate_of_all(recipe)]
-    if (
-        recipe.schema == "flagembedding"
-        and recipe.instruction == "keep"
-        and has_prompts(read, cache)
-    ):
+    if recipe.traits.has_prompts and not recipe.strips and has_prompts(read, cache):
         # For every file or none: FlagEmbedding would put "None" before the queries that lack it.
         files = [replace(file, with_prompt=True) for file in files]
     return Source(origin, files)

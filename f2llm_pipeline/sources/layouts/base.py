@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.candidates import Candidates
-from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
-from f2llm_pipeline.sources.layouts.lookup import Lookup
+from f2llm_pipeline.base.arrays import Array, Columns
+from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.formats.tables import Table
+from f2llm_pipeline.recipe.options import ReadOptions
+from f2llm_pipeline.rows.candidates import Candidates
 from f2llm_pipeline.sources.names import source_name
-from f2llm_pipeline.sources.tables import Table
+from f2llm_pipeline.sources.text_store import TextStore
 
-_PASSAGE_KINDS = (Kind.TEXT, Kind.TEXTS, Kind.PASSAGES)
+_PASSAGE_KINDS = (ValueType.TEXT, ValueType.TEXTS, ValueType.PASSAGES)
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,13 @@ class Layout(ABC):
 
     title: ClassVar[str]
     # A file with any of these columns is in this layout.
-    telltales: ClassVar[tuple[str, ...]]
+    identifying_columns: ClassVar[tuple[str, ...]]
 
     table: Table
-    strip: bool
+    options: ReadOptions
 
     @abstractmethod
-    def kinds(self, most_negatives: int | None) -> Kinds:
+    def value_types(self, most_negatives: int | None) -> ValueTypes:
         """The columns to read, the query first. Raises if one is missing."""
 
     @property
@@ -67,19 +68,19 @@ class Layout(ABC):
 
     @property
     def query_column(self) -> tuple[Table, str]:
-        return self.table, next(iter(self.kinds(1)))
+        return self.table, next(iter(self.value_types(1)))
 
     def mean_row(self) -> MeanRow:
-        contents = self.table.contents
-        (query, _), *others = self.kinds(None).items()
+        index = self.table.index
+        (query, _), *others = self.value_types(None).items()
         passages = [name for name, kind in others if kind in _PASSAGE_KINDS and name != "prompt"]
-        count = max(1, sum(contents.column_values[name] for name in passages))
+        count = max(1, sum(index.column_values[name] for name in passages))
         return MeanRow(
-            contents.column_bytes[query] / contents.rows,
-            sum(contents.column_bytes[name] for name in passages) / count,
-            count / contents.rows,
+            index.column_bytes[query] / index.rows,
+            sum(index.column_bytes[name] for name in passages) / count,
+            count / index.rows,
         )
 
     @property
-    def lookups(self) -> tuple[Lookup, ...]:
+    def text_stores(self) -> tuple[TextStore, ...]:
         return ()

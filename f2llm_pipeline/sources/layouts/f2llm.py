@@ -37,7 +37,7 @@ _KNOWN_FILES = {
 
 class F2LLM(Tuples):
     title = "F2LLM"
-    telltales = ("passage",)
+    identifying_columns = ("passage",)
     query_names = ("query",)
     positive_names = ("passage",)
 

@@ -2,28 +2,28 @@
 
 import pyarrow as pa
 
-from f2llm_pipeline.arrays import Array, list_lengths
-from f2llm_pipeline.candidates import Candidates, Passages
-from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
+from f2llm_pipeline.base.arrays import Array, Columns, list_lengths
+from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.rows.candidates import Candidates, Passages
 from f2llm_pipeline.sources.layouts.base import Layout
-from f2llm_pipeline.sources.layouts.values import index_matrix, score_matrix
+from f2llm_pipeline.sources.values import index_matrix, score_matrix
 
 _SIDES = ("pos", "neg")
 
 
 class FlagEmbedding(Layout):
     title = "FlagEmbedding"
-    telltales = _SIDES
+    identifying_columns = _SIDES
 
     @property
     def is_scored(self) -> bool:
         return all(self.table.holds(f"{side}_scores") for side in _SIDES)
 
-    def kinds(self, most_negatives: int | None) -> Kinds:
-        kinds = {self.table.column("query"): Kind.TEXT}
-        kinds |= {self.table.column(side): Kind.TEXTS for side in _SIDES}
-        kinds |= {f"{side}_scores": Kind.SCORES for side in _SIDES if self.is_scored}
-        return kinds | ({"prompt": Kind.TEXT} if self.table.holds("prompt") else {})
+    def value_types(self, most_negatives: int | None) -> ValueTypes:
+        value_types = {self.table.column("query"): ValueType.TEXT}
+        value_types |= {self.table.column(side): ValueType.TEXTS for side in _SIDES}
+        value_types |= {f"{side}_scores": ValueType.SCORES for side in _SIDES if self.is_scored}
+        return value_types | ({"prompt": ValueType.TEXT} if self.table.holds("prompt") else {})
 
     def candidates(self, rows: Array, columns: Columns) -> Candidates:
         positives, negatives = (list_lengths(columns[side]) for side in _SIDES)
@@ -34,7 +34,9 @@ class FlagEmbedding(Layout):
         return Candidates(
             rows,
             columns["query"],
-            Passages.of(pa.concat_arrays([columns[side].flatten() for side in _SIDES]), self.strip),
+            Passages.of(
+                pa.concat_arrays([columns[side].flatten() for side in _SIDES]), self.options
+            ),
             positives=index_matrix(positives),
             negatives=index_matrix(negatives, positives.sum()),
             positive_scores=above,

@@ -2,27 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.arrays import TEXT, Array, list_lengths, to_matrix
-from f2llm_pipeline.cache import Cache
-from f2llm_pipeline.candidates import ABSENT, Candidates
-from f2llm_pipeline.errors import F2LLMError
-from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
+from f2llm_pipeline.base.arrays import TEXT, Array, Columns, list_lengths, to_matrix
+from f2llm_pipeline.base.cache import Cache
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.formats.tables import Table
+from f2llm_pipeline.recipe.options import ReadOptions
+from f2llm_pipeline.rows.candidates import ABSENT, Candidates
 from f2llm_pipeline.sources.layouts.base import Layout, MeanRow
-from f2llm_pipeline.sources.layouts.lookup import Lookup
-from f2llm_pipeline.sources.layouts.values import (
+from f2llm_pipeline.sources.names import table_name
+from f2llm_pipeline.sources.text_store import TextStore
+from f2llm_pipeline.sources.values import (
     in_evaluation_split,
     require_ids,
     score_matrix,
     without_owl_gaps,
 )
-from f2llm_pipeline.sources.names import table_name
-from f2llm_pipeline.sources.tables import Table
 
 # A table's role shows in the first of these columns that it has.
 ROLES = {"document_ids": "scores", "document_id": "documents", "query_id": "queries"}
@@ -31,10 +32,10 @@ ROLES = {"document_ids": "scores", "document_id": "documents", "query_id": "quer
 @dataclass(frozen=True)
 class Scored(Layout):
     title = "scored tables"
-    telltales = ("document_ids", "document_id")
+    identifying_columns = ("document_ids", "document_id")
 
-    queries: Lookup
-    documents: Lookup
+    queries: TextStore
+    documents: TextStore
 
     @property
     def name(self) -> str:
@@ -55,7 +56,7 @@ class Scored(Layout):
         return any(part.startswith("scores_") for part in parts)
 
     @property
-    def lookups(self) -> tuple[Lookup, ...]:
+    def text_stores(self) -> tuple[TextStore, ...]:
         return self.queries, self.documents
 
     @property
@@ -64,16 +65,20 @@ class Scored(Layout):
         return table, table.column("query", "text")
 
     def mean_row(self) -> MeanRow:
-        contents = self.table.contents
+        index = self.table.index
         # A list stored as text counts as one value, so allow for the usual 32.
-        passages = contents.column_values["document_ids"] / contents.rows
-        query, passage = (lookup.bytes / lookup.rows for lookup in self.lookups)
+        passages = index.column_values["document_ids"] / index.rows
+        query, passage = (store.bytes / store.rows for store in self.text_stores)
         return MeanRow(query, passage, passages if passages > 1 else 32)
 
-    def kinds(self, most_negatives: int | None) -> Kinds:
-        kinds = {"query_id": Kind.ID, "document_ids": Kind.IDS, "scores": Kind.SCORES}
-        kinds |= {"split": Kind.TEXT} if self.table.holds("split") else {}
-        return {self.table.column(name): kind for name, kind in kinds.items()}
+    def value_types(self, most_negatives: int | None) -> ValueTypes:
+        value_types = {
+            "query_id": ValueType.ID,
+            "document_ids": ValueType.IDS,
+            "scores": ValueType.SCORES,
+        }
+        value_types |= {"split": ValueType.TEXT} if self.table.holds("split") else {}
+        return {self.table.column(name): kind for name, kind in value_types.items()}
 
     def candidates(self, rows: Array, columns: Columns) -> Candidates:
         queries, documents = self.queries.open(), self.documents.open()
@@ -101,17 +106,17 @@ class Scored(Layout):
             labels=labels,
         )
 
-    def _require(self, lookup: Lookup, found: Array, ids: pa.Array, rows: Array) -> Array:
+    def _require(self, store: TextStore, found: Array, ids: pa.Array, rows: Array) -> Array:
         if (missing := np.flatnonzero(found < 0)).size:
             raise self.table.error(
                 rows[missing[0]],
-                f"the {lookup.role}_id {ids[missing[0]].as_py()!r} is missing from "
-                f"{lookup.description}. Use tables of one revision, with all of their files",
+                f"the {store.role}_id {ids[missing[0]].as_py()!r} is missing from "
+                f"{store.description}. Use tables of one revision, with all of their files",
             )
         return found
 
 
-def join_tables(tables: Sequence[Table], strip: bool, cache: Cache) -> list[Layout]:
+def join_tables(tables: Sequence[Table], options: ReadOptions, cache: Cache) -> list[Layout]:
     """A layout for each file of scores, with the queries and documents of the same name."""
     by_name: dict[str, dict[str, list[Table]]] = defaultdict(lambda: defaultdict(list))
     for table in tables:
@@ -125,10 +130,10 @@ def join_tables(tables: Sequence[Table], strip: bool, cache: Cache) -> list[Layo
                 "need all three: add the files, or exclude that name."
             )
         # A query is stripped later, once its instruction has told its task.
-        queries = Lookup(roles["queries"], "query", False, cache)
-        documents = Lookup(roles["documents"], "document", strip, cache)
-        for lookup in (queries, documents):
-            for table in lookup.tables:
-                table.column(lookup.role, "text")
-        layouts += [Scored(table, strip, queries, documents) for table in roles["scores"]]
+        queries = TextStore(roles["queries"], "query", replace(options, instruction="keep"), cache)
+        documents = TextStore(roles["documents"], "document", options, cache)
+        for store in (queries, documents):
+            for table in store.tables:
+                table.column(store.role, "text")
+        layouts += [Scored(table, options, queries, documents) for table in roles["scores"]]
     return sorted(layouts, key=lambda layout: layout.table.file.path)

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.arrays import Array, list_lengths, to_matrix
-from f2llm_pipeline.candidates import Candidates, Passages
-from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
+from f2llm_pipeline.base.arrays import Array, Columns, list_lengths, to_matrix
+from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.rows.candidates import Candidates, Passages
 from f2llm_pipeline.sources.layouts.base import Layout
-from f2llm_pipeline.sources.layouts.values import (
+from f2llm_pipeline.sources.values import (
     as_floats,
     index_matrix,
     require_ids,
@@ -20,7 +20,7 @@ _LABELS = ("language", "source", "task_type")
 
 class Tevatron(Layout):
     title = "Tevatron"
-    telltales = _SIDES
+    identifying_columns = _SIDES
 
     @property
     def is_scored(self) -> bool:
@@ -34,13 +34,15 @@ class Tevatron(Layout):
     def has_language(self) -> bool:
         return self.table.holds("language")
 
-    def kinds(self, most_negatives: int | None) -> Kinds:
-        kinds = {self.table.column("query"): Kind.TEXT}
+    def value_types(self, most_negatives: int | None) -> ValueTypes:
+        value_types = {self.table.column("query"): ValueType.TEXT}
         for side in _SIDES:
-            kinds[self.table.column(side)] = Kind.PASSAGES
+            value_types[self.table.column(side)] = ValueType.PASSAGES
             if self.table.holds(side):
                 self.table.column(f"{side}.text")
-        return kinds | {name: Kind.ID for name in ("query_id", *_LABELS) if self.table.holds(name)}
+        return value_types | {
+            name: ValueType.ID for name in ("query_id", *_LABELS) if self.table.holds(name)
+        }
 
     def candidates(self, rows: Array, columns: Columns) -> Candidates:
         positives, negatives = (list_lengths(columns[side]) for side in _SIDES)
@@ -55,7 +57,7 @@ class Tevatron(Layout):
         return Candidates(
             rows,
             columns["query"],
-            Passages.of(text, self.strip, docid, title),
+            Passages.of(text, self.options, docid, title),
             positives=index_matrix(positives),
             negatives=index_matrix(negatives, first_negative),
             positive_scores=to_matrix(above, positives, np.nan) if self.is_scored else None,

@@ -7,25 +7,30 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.arrays import Array
-from f2llm_pipeline.candidates import Candidates, Passages
-from f2llm_pipeline.sources.columns import Columns, Kind, Kinds
+from f2llm_pipeline.base.arrays import Array, Columns
+from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.rows.candidates import Candidates, Passages
 from f2llm_pipeline.sources.layouts.base import Layout
-from f2llm_pipeline.sources.layouts.values import score_matrix
+from f2llm_pipeline.sources.values import score_matrix
 
 _NEGATIVE = re.compile(r"negative(?:_(\d+))?")
 
 
 class Tuples(Layout):
     title = "sentence-transformers"
-    telltales: ClassVar[tuple[str, ...]] = ("anchor", "positive", "negative", "negative_1")
+    identifying_columns: ClassVar[tuple[str, ...]] = (
+        "anchor",
+        "positive",
+        "negative",
+        "negative_1",
+    )
     query_names: tuple[str, ...] = ("query", "anchor", "question")
     positive_names: tuple[str, ...] = ("positive", "passage", "answer")
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         """The negatives' columns, in order, with the number in each one's name."""
-        found = filter(None, map(_NEGATIVE.fullmatch, self.table.contents.columns))
+        found = filter(None, map(_NEGATIVE.fullmatch, self.table.index.columns))
         numbered = sorted((int(match[1] or 0), match[0]) for match in found)
         if not numbered:
             self.table.column("negative_1", "negative")
@@ -40,10 +45,10 @@ class Tuples(Layout):
     def is_scored(self) -> bool:
         return self.table.holds("scores")
 
-    def kinds(self, most_negatives: int | None) -> Kinds:
+    def value_types(self, most_negatives: int | None) -> ValueTypes:
         names = [self.table.column(*self.query_names), self.table.column(*self.positive_names)]
-        kinds = dict.fromkeys(names + list(self._positions)[:most_negatives], Kind.TEXT)
-        return kinds | ({"scores": Kind.SCORES} if self.is_scored else {})
+        value_types = dict.fromkeys(names + list(self._positions)[:most_negatives], ValueType.TEXT)
+        return value_types | ({"scores": ValueType.SCORES} if self.is_scored else {})
 
     def candidates(self, rows: Array, columns: Columns) -> Candidates:
         negatives = [name for name in self._positions if name in columns]
@@ -56,7 +61,7 @@ class Tuples(Layout):
         return Candidates(
             rows,
             columns[self.table.column(*self.query_names)],
-            Passages.of(pa.concat_arrays([columns[name] for name in names]), self.strip),
+            Passages.of(pa.concat_arrays([columns[name] for name in names]), self.options),
             positives=indices[:, :1],
             negatives=indices[:, 1:],
             positions=np.array([self._positions[name] for name in negatives]),

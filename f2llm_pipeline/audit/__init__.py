@@ -1,1 +1,0 @@
-"""Reports on data that change nothing: `inspect` and `check`."""

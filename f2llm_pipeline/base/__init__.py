@@ -1,0 +1,1 @@
+"""What every stage uses: errors, arrays, hashing, the cache and calls to the Hub."""

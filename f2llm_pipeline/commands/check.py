@@ -1,0 +1,73 @@
+"""`check`: a dataset folder against its manifests, or the rows of any file."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tqdm.auto import tqdm
+
+from f2llm_pipeline.base.disk import PathName
+from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
+from f2llm_pipeline.base.reports import Report, Section, counted
+from f2llm_pipeline.commands.check_rows import RowsReport, check_file
+from f2llm_pipeline.executors import LocalWorkers
+from f2llm_pipeline.publish.card import README
+from f2llm_pipeline.publish.folder import damage, finished_manifests, read_card
+
+
+@dataclass(frozen=True)
+class FolderReport(Report):
+    configs: list[str]
+    files: int
+    problems: list[str]
+
+    def sections(self) -> list[Section]:
+        outcome = "Build again to mend it." if self.problems else "All match their manifests."
+        checked = f"Checked {counted(self.files, 'file')} of {', '.join(self.configs)}. {outcome}"
+        return [*self.problems, checked]
+
+
+def check(
+    path: PathName, *, workers: int | None = None, progress: bool = True
+) -> FolderReport | RowsReport:
+    """Verify a built folder's files, or find what in a file of rows would spoil training.
+
+    The result's `problems` is empty if all is well.
+
+    >>> from f2llm_tevatron import build
+    >>> _ = build("680k", source="sample", out="checked", progress=False)
+    >>> check("checked", progress=False).problems
+    []
+    """
+    target = Path(path).expanduser()
+    with explaining_os_errors():
+        if target.is_dir():
+            return _check_folder(target, progress)
+        if not target.exists() or target.suffix.lower() == ".parquet":
+            raise F2LLMError(f"{path} is not a dataset folder or a JSONL file. Give one of those.")
+        with closing(LocalWorkers(workers, progress)) as executor:
+            return check_file(target, executor)
+
+
+def _check_folder(folder: Path, show_progress: bool) -> FolderReport:
+    manifests = finished_manifests(folder)
+    files = [file for manifest in manifests for file in manifest.files]
+    with ThreadPoolExecutor() as pool:
+        checking = pool.map(partial(damage, folder), files)
+        faults = list(
+            tqdm(checking, "Checking", len(files), unit=" files", disable=not show_progress)
+        )
+    problems = [f"{file.path} {fault}" for file, fault in zip(files, faults, strict=True) if fault]
+
+    card, listed = read_card(folder), {folder / file.path for file in files}
+    for manifest in manifests:
+        if not card.describes(manifest):
+            problems.append(f"{README} does not point at the files of {manifest.config}")
+        patterns = {p for each in manifest.loadables for ps in each.patterns.values() for p in ps}
+        strays = {path for pattern in patterns for path in folder.glob(pattern)} - listed
+        problems += [
+            f"{path.name} would be loaded but is in no manifest" for path in sorted(strays)
+        ]
+    return FolderReport([manifest.config for manifest in manifests], len(files), problems)

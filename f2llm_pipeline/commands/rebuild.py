@@ -1,0 +1,58 @@
+"""Turning a manifest back into the arguments of the build that it records."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.sources.locate import SourceName
+from f2llm_pipeline.storage.manifest import Manifest, read_manifests
+
+_LOCAL_INPUTS = ("tokenizer", "decontaminate")
+
+
+def find_manifest(path: Path) -> Manifest:
+    if path.is_file():
+        return Manifest.load(path)
+    configs = read_manifests(path).values()
+    choices = ", ".join(str(path / manifest.path) for manifest in configs)
+    raise F2LLMError(f"{path} is not a manifest. Give {choices or 'FOLDER/manifests/NAME.json'}.")
+
+
+def recorded_source(manifest: Manifest, given: SourceName) -> tuple[SourceName, str | None]:
+    """The source and its revision. A copy of the recorded source may stand in for it."""
+    if given is not None and given != manifest.source["name"]:
+        return given, None
+    if manifest.source["name"] is None:
+        raise F2LLMError(
+            "This config was built from local files. Say where they are with --source."
+        )
+    return manifest.source["name"], manifest.source["commit"]
+
+
+def recorded_options(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
+    if others := [name for name in given if name not in _LOCAL_INPUTS]:
+        raise F2LLMError(f"A recipe fixes every option, so {others[0]} cannot apply. Leave it out.")
+    options, tokenizer = dict(manifest.recipe), manifest.tokenizer
+    if tokenizer and not tokenizer["local"]:
+        options["tokenizer"] = f"{tokenizer['name']}@{tokenizer['revision']}"
+    local = {
+        "tokenizer": tokenizer and tokenizer["local"],
+        "decontaminate": manifest.evaluation_sets,
+    }
+    for name, is_local in local.items():
+        if is_local and name not in given:
+            raise F2LLMError(f"This config used the local {options[name]}. Give it with --{name}.")
+    return {**options, **given}
+
+
+def refuse_other_files(manifest: Manifest, job: Job) -> None:
+    """The quick part of the proof. The checksum of the rows is the rest."""
+    recorded = {file["path"] for file in manifest.source["files"]}
+    found = {file.path for file in job.source.inputs}
+    if differing := sorted(recorded ^ found):
+        state = "lacks" if differing[0] in recorded else "has the extra file"
+        raise F2LLMError(
+            f"The source {state} {differing[0]}. Give --source the files that the manifest lists."
+        )

@@ -1,1 +1,0 @@
-"""Where rows go: files, dataset folders and the Hub."""

@@ -1,0 +1,68 @@
+"""Cutting a source into shards: the pieces of input that tasks read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from f2llm_pipeline.base.arrays import Array, cut_by_weight
+from f2llm_pipeline.base.cache import digest
+from f2llm_pipeline.executors import Task
+from f2llm_pipeline.sources.source import RowFile, Source
+
+T = TypeVar("T")
+
+# Shards depend on the source alone, so every worker count writes the same files.
+_SHARDS_WANTED = 32
+_SMALLEST_SHARD_BYTES = 1 << 20
+_LARGEST_SHARD_BYTES = 1 << 30
+_TYPICAL_PASSAGES = 8
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Whole row groups of one file: a group cannot be entered in the middle."""
+
+    file: RowFile
+    groups: range
+    bytes: int
+
+    @property
+    def rows(self) -> range:
+        return self.file.table.rows_of(self.groups)
+
+    @property
+    def key(self) -> str:
+        """Equal for shards that read the same, whichever config they belong to."""
+        return digest(
+            self.file.fingerprint,
+            self.file.first_id,
+            self.file.with_prompt,
+            self.rows.start,
+            self.rows.stop,
+        )
+
+    def task(self, run: Callable[[], T]) -> Task[T]:
+        return Task(run, len(self.rows), self.bytes)
+
+
+def _group_bytes(file: RowFile) -> Array:
+    index = file.table.index
+    joined = sum(store.bytes // store.rows for store in file.layout.text_stores) * _TYPICAL_PASSAGES
+    return np.asarray(np.array(index.group_rows) * joined + index.group_bytes)
+
+
+def shards_of(source: Source) -> list[list[Shard]]:
+    """The shards of each file."""
+    sizes = [_group_bytes(file) for file in source.files]
+    even_share = sum(int(groups.sum()) for groups in sizes) // _SHARDS_WANTED
+    limit = min(max(even_share, _SMALLEST_SHARD_BYTES), _LARGEST_SHARD_BYTES)
+    return [
+        [
+            Shard(file, run, int(groups[run].sum()))
+            for run in cut_by_weight(groups, limit)
+            if file.table.rows_of(run)
+        ]
+        for file, groups in zip(source.files, sizes, strict=True)
+    ]

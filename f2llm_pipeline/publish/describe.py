@@ -1,0 +1,129 @@
+"""From a finished staging to its manifest: the names, places and features of its files."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from f2llm_pipeline import __version__
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
+from f2llm_pipeline.storage.manifest import (
+    FORMAT_VERSION,
+    CardConfig,
+    DataFile,
+    Manifest,
+    content_digest,
+)
+from f2llm_pipeline.write.staging import Staging
+
+
+def _aliases(config: str) -> list[str]:
+    return list(PRESET_BY_NAME[config].names) if config in PRESET_BY_NAME else [config]
+
+
+def config_names(config: str, job: Job) -> list[str]:
+    """Every name under which the config's rows and its side tables load."""
+    endings = ["", *(f"_{table.name}" for table in job.schema.side_tables)]
+    return [name + ending for ending in endings for name in _aliases(config)]
+
+
+def _jsonl_name(config: str, table: str) -> str:
+    stem = PRESET_BY_NAME[config].jsonl_stem if config in PRESET_BY_NAME else config
+    return f"{stem}_{table}.jsonl"
+
+
+def claimed_globs(config: str, job: Job, format: str) -> list[str]:
+    """Where the config's files will go, as far as is known before they are written."""
+    globs = []
+    for table in (*job.splits, *(table.name for table in job.schema.side_tables)):
+        # A Parquet shard's name will hold a digest of the content.
+        usual = (
+            _jsonl_name(config, table) if format == "jsonl" else f"{config}/{table}-*-of-UNKNOWN"
+        )
+        globs += job.schema.read_by_trainer(config, table) or [usual]
+    return globs
+
+
+def card_features(fields: pa.Schema | pa.StructType) -> list[dict[str, Any]]:
+    """Features as a card lists them, in the form that `datasets` 3.6 and later all read."""
+    features = []
+    for field in fields:
+        if not pa.types.is_list(field.type):
+            features.append({"name": field.name, "dtype": _dtype(field.type)})
+        elif pa.types.is_struct(item := field.type.value_type):
+            features.append({"name": field.name, "list": card_features(item)})
+        else:
+            features.append({"name": field.name, "list": _dtype(item)})
+    return features
+
+
+def _dtype(scalar: pa.DataType) -> Any:
+    return "float64" if pa.types.is_floating(scalar) else str(scalar)
+
+
+def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, dict[str, Path]]:
+    """The manifest, and for each of its paths the staged file that belongs there."""
+    job, area = staging.plan.job, staging.area
+    streams = dict(sorted(staging.files.items()))
+    # New content gets new names, so the old shards stay whole until the card points elsewhere.
+    content = content_digest(file.sha256 for files in streams.values() for file in files)[:8]
+
+    files, patterns, staged = defaultdict(list), defaultdict(list), {}
+    for stream, parts in streams.items():
+        shards = f"{config}/{stream.table}-*-of-{len(parts):05}-{content}.parquet"
+        usual = _jsonl_name(config, stream.table) if area.format == "jsonl" else shards
+        patterns[stream.table].append(pattern := job.schema.file_path(config, stream) or usual)
+        for number, part in enumerate(parts):
+            path = pattern.replace("*", f"{number:05}")
+            file = DataFile(path, part.rows, part.bytes, part.data_bytes, part.sha256)
+            files[stream.table].append(file)
+            staged[path] = area.folder / part.name
+
+    def card_config(ending: str, columns: pa.Schema, tables: dict[str, str]) -> CardConfig:
+        return CardConfig(
+            [name + ending for name in _aliases(config)],
+            card_features(columns),
+            {split: patterns[table] for split, table in tables.items()},
+            {split: files[table] for split, table in tables.items()},
+        )
+
+    loadables = [card_config("", job.columns, {split: split for split in job.splits})]
+    for table in job.schema.side_tables:
+        columns = table.view(job.no_rows).schema
+        loadables.append(card_config(f"_{table.name}", columns, {"train": table.name}))
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        built_with=__version__,
+        config=config,
+        preset=job.preset.name,
+        build_id=build_id,
+        format=area.format,
+        summary=staging.summary(),
+        rows_checksum=staging.checksum(),
+        loadables=loadables,
+        **_provenance(job),
+    )
+    return manifest, staged
+
+
+def _provenance(job: Job) -> dict[str, Any]:
+    """Local files are known here by name and content, never by where they are."""
+    recipe, origin = job.recipe.as_dict(), job.source.origin
+    recipe["decontaminate"] = [evaluation.name for evaluation in job.evaluation_sets]
+    tokenizer = None
+    if used := job.tokenizer:
+        recipe["tokenizer"] = Path(used.name).name if used.is_local else used.name
+        tokenizer = {"name": recipe["tokenizer"], "revision": used.revision, "local": used.is_local}
+    return {
+        "recipe": recipe,
+        "source": {
+            "name": origin.name,
+            "commit": origin.commit,
+            "layout": job.source.layout.title,
+            "files": [file.version for file in job.source.inputs],
+        },
+        "tokenizer": tokenizer,
+        "evaluation_sets": [{"name": e.name, "sha256": e.fingerprint} for e in job.evaluation_sets],
+    }

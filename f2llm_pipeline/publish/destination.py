@@ -1,0 +1,79 @@
+"""What the two kinds of output share: a lock, and a place for unfinished work."""
+
+import logging
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from f2llm_pipeline.base.cache import digest
+from f2llm_pipeline.base.errors import printable
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.write.staging import Staging
+from f2llm_pipeline.write.tasks import StagingArea
+
+WORK = ".f2llm-tevatron"
+logger = logging.getLogger("f2llm_tevatron")
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    """One config to build."""
+
+    job: Job
+    config: str
+    format: str
+    expected_checksum: str | None = None
+
+    @property
+    def build_id(self) -> str:
+        origin = self.job.source.origin
+        named = [self.job.preset.name, self.job.recipe.as_dict(), origin.name, origin.commit]
+        return digest(self.job.id, self.config, self.format, named)
+
+
+class Destination(ABC):
+    is_dataset_folder: bool
+
+    def __init__(self, path: Path, work: Path, force: bool) -> None:
+        self.path, self.work, self.force = path, work, force
+
+    @abstractmethod
+    def refuse_unfit(self, requests: Sequence[BuildRequest]) -> None:
+        """Raise, before any work, if the requests cannot be written here."""
+
+    @abstractmethod
+    def already_built(self, request: BuildRequest) -> Summary | None: ...
+
+    @abstractmethod
+    def publish(self, request: BuildRequest, staging: Staging) -> None: ...
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock, waiting = FileLock(self.work / "lock"), False
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2 * waiting)
+            except FileNotFoundError:
+                pass  # a build that failed has just cleared the folder away
+            except Timeout:
+                if not waiting:
+                    logger.warning("Waiting for another build of %s.", printable(self.path))
+                waiting = True
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def staging_area(self, request: BuildRequest) -> StagingArea:
+        """Where to stage the request. Unfinished work on other recipes of its config goes."""
+        folder = self.work / "staged" / request.config / request.build_id
+        for other in folder.parent.glob("*"):
+            if other != folder:
+                shutil.rmtree(other)
+        return StagingArea(folder.absolute(), request.format, self.is_dataset_folder)

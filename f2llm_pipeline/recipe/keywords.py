@@ -1,0 +1,63 @@
+"""The options as typed keywords. `make generated` writes this file from `options.py`."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from os import PathLike
+from typing import Literal, TypedDict
+
+
+class Options(TypedDict, total=False):
+    include: str | Iterable[str]
+    """The sources or files to read, by name or glob. Default: *."""
+    exclude: str | Iterable[str]
+    """The sources or files to leave out, by name or glob. Default: none."""
+    task_types: Mapping[str, str]
+    """Sets the task type of a source or file. Default: none. Choices: retrieval, clustering,
+    classification."""
+    instruction: str
+    """Whether texts keep the prefix 'Instruct: ... Query: '. Default: keep. Choices: keep,
+    strip."""
+    size: int | Literal["all"]
+    """How many rows to sample. Default: all, unless the config sets it."""
+    seed: int
+    """The seed of every random choice. Default: 42."""
+    tasks: str | Iterable[str]
+    """The task types to keep. Default: classification clustering retrieval, unless the config sets
+    it. Choices: retrieval, clustering, classification."""
+    decontaminate: str | PathLike[str] | Iterable[str | PathLike[str]]
+    """Evaluation files. Rows with their queries are dropped. Default: none."""
+    dedupe: bool
+    """Keeps one row for each query and positive."""
+    max_per_source: int | Literal["all"]
+    """The most rows to take from one source. Default: all."""
+    holdout: int
+    """How many rows go to a validation split. Default: 0."""
+    length_edges: int | Iterable[int]
+    """The token counts at which a new length bin starts. Default: none, unless the config sets
+    it."""
+    length_weights: float | str | Fraction | Iterable[float | str | Fraction]
+    """One weight for each length bin, such as 2 or 2/3. Default: 1, unless the config sets it."""
+    tokenizer: str | PathLike[str]
+    """The tokenizer that counts: a name, name@revision or a folder. Default:
+    answerdotai/ModernBERT-base."""
+    max_length: int
+    """The cap on a query's token count. Default: 512."""
+    neg_k: int | Literal["all"]
+    """How many negatives a row gets. Default: 7."""
+    negatives: str
+    """Takes negatives at random, or the hardest. Default: random, unless the config sets it.
+    Choices: random, top."""
+    min_negatives: int
+    """Drops rows with fewer usable negatives than this. Default: 1."""
+    nv_threshold: float | Literal["off"]
+    """Keeps only negatives that score below this share of the positive's score. Default: off,
+    unless the config sets it."""
+    schema: str
+    """The trainer whose columns the rows get. Default: tevatron. Choices: tevatron, tevatron-ids,
+    sentence-transformers, pylate, flagembedding."""
+    metadata: bool
+    """Adds source and task_type to Tevatron rows."""
+    score_scale: float
+    """Multiplies the scores that are written. Default: 1.0."""
+    shuffle: bool
+    """Puts the rows of all sources in one seeded order."""

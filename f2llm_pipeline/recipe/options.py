@@ -1,0 +1,155 @@
+"""Every option, declared once. Flags, keywords and docstrings all come from here."""
+
+from dataclasses import asdict, dataclass, field, fields
+from fractions import Fraction
+from typing import Any, Literal, TypeVar
+
+from f2llm_pipeline.recipe import parsers as parse
+from f2llm_pipeline.recipe.traits import SCHEMA_TRAITS, SchemaTraits
+
+MODERNBERT = "answerdotai/ModernBERT-base"
+MAX_PASSAGES = 10_000
+TASKS = ("retrieval", "clustering", "classification")
+
+
+def _option(default: object, parser: parse.Parser, meaning: str) -> Any:
+    return field(default=default, metadata={"parser": parser, "meaning": meaning})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What to read"""
+
+    include: tuple[str, ...] = _option(
+        ("*",), parse.set_of(parse.NAME, False), "The sources or files to read, by name or glob."
+    )
+    exclude: tuple[str, ...] = _option(
+        (), parse.set_of(parse.NAME), "The sources or files to leave out, by name or glob."
+    )
+    task_types: tuple[str, ...] = _option(
+        (), parse.mapping_to(parse.one_of(*TASKS)), "Sets the task type of a source or file."
+    )
+    instruction: str = _option(
+        "keep",
+        parse.one_of("keep", "strip"),
+        "Whether texts keep the prefix 'Instruct: ... Query: '.",
+    )
+
+    @property
+    def strips(self) -> bool:
+        return self.instruction == "strip"
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """Which rows to keep"""
+
+    size: int | Literal["all"] = _option(
+        "all", parse.or_word("all", parse.integer(1)), "How many rows to sample."
+    )
+    seed: int = _option(42, parse.integer(0), "The seed of every random choice.")
+    tasks: tuple[str, ...] = _option(
+        tuple(sorted(TASKS)), parse.set_of(parse.one_of(*TASKS), False), "The task types to keep."
+    )
+    decontaminate: tuple[str, ...] = _option(
+        (), parse.set_of(parse.PATH), "Evaluation files. Rows with their queries are dropped."
+    )
+    dedupe: bool = _option(False, parse.FLAG, "Keeps one row for each query and positive.")
+    max_per_source: int | Literal["all"] = _option(
+        "all", parse.or_word("all", parse.integer(1)), "The most rows to take from one source."
+    )
+    holdout: int = _option(0, parse.integer(0), "How many rows go to a validation split.")
+
+
+@dataclass(frozen=True)
+class LengthOptions:
+    """Balancing query lengths"""
+
+    length_edges: tuple[int, ...] = _option(
+        (), parse.list_of(parse.integer(1)), "The token counts at which a new length bin starts."
+    )
+    length_weights: tuple[str, ...] = _option(
+        ("1",), parse.list_of(parse.WEIGHT), "One weight for each length bin, such as 2 or 2/3."
+    )
+    tokenizer: str = _option(
+        MODERNBERT, parse.PATH, "The tokenizer that counts: a name, name@revision or a folder."
+    )
+    max_length: int = _option(512, parse.integer(1, 32_768), "The cap on a query's token count.")
+
+
+@dataclass(frozen=True)
+class NegativeOptions:
+    """Which negatives to keep"""
+
+    neg_k: int | Literal["all"] = _option(
+        7, parse.or_word("all", parse.integer(1, MAX_PASSAGES)), "How many negatives a row gets."
+    )
+    negatives: str = _option(
+        "random", parse.one_of("random", "top"), "Takes negatives at random, or the hardest."
+    )
+    min_negatives: int = _option(
+        1, parse.integer(1, MAX_PASSAGES), "Drops rows with fewer usable negatives than this."
+    )
+    nv_threshold: float | Literal["off"] = _option(
+        "off",
+        parse.or_word("off", parse.positive(1)),
+        "Keeps only negatives that score below this share of the positive's score.",
+    )
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """What the rows look like"""
+
+    schema: str = _option(
+        "tevatron", parse.one_of(*SCHEMA_TRAITS), "The trainer whose columns the rows get."
+    )
+    metadata: bool = _option(False, parse.FLAG, "Adds source and task_type to Tevatron rows.")
+    score_scale: float = _option(1.0, parse.positive(), "Multiplies the scores that are written.")
+    shuffle: bool = _option(False, parse.FLAG, "Puts the rows of all sources in one seeded order.")
+
+
+OPTION_GROUPS = (ReadOptions, SamplingOptions, LengthOptions, NegativeOptions, OutputOptions)
+Group = TypeVar("Group", ReadOptions, NegativeOptions)
+
+
+@dataclass(frozen=True)
+class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, ReadOptions):
+    """Every option that decides rows, in normal form. Make one with `resolve`."""
+
+    def only(self, group: type[Group]) -> Group:
+        """One group's options as a value, for the stages and cache keys that need no others."""
+        return group(**{option.name: getattr(self, option.name) for option in fields(group)})
+
+    @property
+    def traits(self) -> SchemaTraits:
+        return SCHEMA_TRAITS[self.schema]
+
+    @property
+    def shares(self) -> list[Fraction]:
+        weights = [Fraction(weight) for weight in self.length_weights]
+        return [weight / sum(weights) for weight in weights]
+
+    @property
+    def needs_plan(self) -> bool:
+        """Whether a row's fate depends on more than the row itself."""
+        samples = self.size != "all" or self.max_per_source != "all"
+        return bool(samples or self.dedupe or self.holdout or self.decontaminate)
+
+    @property
+    def score_users(self) -> list[str]:
+        """The options in force that cannot work without teacher scores."""
+        users = []
+        if self.nv_threshold != "off":
+            users.append(f"nv_threshold={self.nv_threshold}")
+        if self.score_scale != 1:
+            users.append(f"score_scale={self.score_scale}")
+        if self.traits.needs_scores:
+            users.append(f'schema="{self.schema}"')
+        return users
+
+    def as_dict(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+
+OPTIONS = {option.name: option for option in fields(Recipe)}

@@ -1,0 +1,61 @@
+"""What every layout yields: rows with all of their passages, before any is chosen."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from f2llm_pipeline.base.arrays import Array, to_mask
+from f2llm_pipeline.base.hashing import sketch
+from f2llm_pipeline.recipe.options import ReadOptions
+from f2llm_pipeline.rows.instructions import strip_instructions
+
+ABSENT = -1
+
+
+def has_text(texts: pa.Array) -> Array:
+    return to_mask(pc.and_not(pc.greater(pc.binary_length(texts), 0), pc.utf8_is_space(texts)))
+
+
+@dataclass(frozen=True)
+class Passages:
+    """A pool of passages that rows point into."""
+
+    text: pa.Array
+    # A cheap hash: equal for equal texts and, rarely, for others. 0 stands for an unusable text.
+    sketches: Array
+    # Where a docid is null or absent, it is the MD5 of the text.
+    docid: pa.Array | None = None
+    title: pa.Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        text: pa.Array,
+        options: ReadOptions,
+        docid: pa.Array | None = None,
+        title: pa.Array | None = None,
+    ) -> "Passages":
+        emitted = strip_instructions(text) if options.strips else text
+        if docid is not None and emitted is not text:
+            docid = pc.if_else(pc.equal(emitted, text), docid, None)
+        return cls(emitted, np.maximum(sketch(emitted), 1) * has_text(emitted), docid, title)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A batch of rows. The matrices have a line for each row, padded with `ABSENT` or NaN."""
+
+    rows: Array  # row numbers in the file
+    query: pa.Array
+    passages: Passages
+    positives: Array  # indices in `passages`
+    negatives: Array
+    # The upstream position of each column of `negatives`, where that is not 1, 2, 3…
+    positions: Array | None = None
+    positive_scores: Array | None = None  # NaN where missing
+    negative_scores: Array | None = None
+    in_evaluation_split: Array | None = None
+    # Any of query_id, prompt, language, source and task_type. `RowFile` fills in the rest.
+    labels: dict[str, pa.Array] = field(default_factory=dict)

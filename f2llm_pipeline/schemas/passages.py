@@ -1,0 +1,44 @@
+"""Reshaping the passages of canonical rows, for any schema."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from f2llm_pipeline.base.arrays import Columns, list_lengths, to_lists
+from f2llm_pipeline.recipe.options import Recipe
+
+
+def is_scored(rows: Columns) -> bool:
+    return "score" in rows["positives"].type.value_type.names
+
+
+def titled(passages: pa.Array) -> pa.Array:
+    """One string a passage, joined as Tevatron joins a title and a text."""
+    title, text = passages.field("title"), passages.field("text")
+    untitled = pc.equal(title, "")
+    if untitled.false_count == 0:
+        return text
+    return pc.if_else(untitled, text, pc.binary_join_element_wise(title, text, " "))
+
+
+def scores_of(passages: pa.Array) -> pa.Array:
+    return passages.field("score")
+
+
+def each(lists: pa.Array, part: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Lists of passages as lists of one part of each."""
+    return to_lists(part(lists.flatten()), list_lengths(lists))
+
+
+def fixed_width(rows: Columns, recipe: Recipe) -> pa.Array:
+    """For each row, the first positive and then `neg_k` negatives, cycled where they run short."""
+    positives, negatives = rows["positives"].flatten(), rows["negatives"].flatten()
+    positive_counts, counts = list_lengths(rows["positives"]), list_lengths(rows["negatives"])
+    first_positive = np.cumsum(positive_counts) - positive_counts
+    first_negative = len(positives) + np.cumsum(counts) - counts
+    cycled = first_negative[:, None] + np.arange(int(recipe.neg_k)) % counts[:, None]
+    indices = np.column_stack([first_positive, cycled])
+    passages = pa.concat_arrays([positives, negatives]).take(indices.ravel())
+    return to_lists(passages, np.full(len(indices), indices.shape[1]))

@@ -1,0 +1,1 @@
+"""From a plan to staged files: tasks, writers, joining and the external sort."""

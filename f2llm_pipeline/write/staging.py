@@ -1,0 +1,146 @@
+"""A config's unfinished output. Every step leaves a state from which the same command goes on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.executors import Executor, Task
+from f2llm_pipeline.plan.planner import Plan
+from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.schemas.base import Stream
+from f2llm_pipeline.write.joining import JoinedFile, is_whole
+from f2llm_pipeline.write.sorting import buckets
+from f2llm_pipeline.write.tasks import (
+    ConvertTask,
+    SortTask,
+    StagingArea,
+    TaskResult,
+    WriteTask,
+    convert_shard,
+    sort_bucket,
+)
+from f2llm_pipeline.write.writers import WRITERS, StagedFile
+
+AnyTask = TypeVar("AnyTask", bound=WriteTask)
+
+
+class Staging:
+    def __init__(self, plan: Plan, area: StagingArea) -> None:
+        self.plan, self.area = plan, area
+        self.files: dict[Stream, list[StagedFile]] = defaultdict(list)
+        self._tasks: list[WriteTask] = []
+        self._results: list[TaskResult] = []  # of the leading tasks that are done
+        self._spills: dict[str, list[StagedFile]] = defaultdict(list)
+        self._joined: dict[Stream, JoinedFile] = {}
+        area.folder.mkdir(parents=True, exist_ok=True)
+        self.conversions = self._take_on(
+            ConvertTask(area, split, number, selection)
+            for split, selections in plan.selections.items()
+            for number, selection in enumerate(selections)
+        )
+        self._drop_unfinished_files()
+
+    def add_sorting(self) -> list[SortTask]:
+        """Once all shards are converted: the tasks that are left to sort what was spilled."""
+        keys = {table.name: table.key for table in self.plan.job.schema.side_tables}
+        return self._take_on(
+            SortTask(self.area, table, number, bucket, keys.get(table))
+            for table, spills in sorted(self._spills.items())
+            for number, bucket in enumerate(buckets(self.area.folder, spills, table not in keys))
+        )
+
+    def _take_on(self, tasks: Iterable[AnyTask]) -> list[AnyTask]:
+        """Returns the tasks left to run. Earlier work counts only if its digests still hold."""
+        pending = []
+        for task in tasks:
+            is_next = len(self._results) == len(self._tasks)
+            self._tasks.append(task)
+            if not (result := self._sound_result(task, is_next)):
+                task.result_path.unlink(missing_ok=True)
+                pending.append(task)
+            elif is_next:
+                self._take_in(result)
+        return pending
+
+    def _sound_result(self, task: WriteTask, is_next: bool) -> TaskResult | None:
+        result = TaskResult.load(task.result_path)
+        return result if result and all(self._is_sound(f, is_next) for f in result.files) else None
+
+    def _is_sound(self, file: StagedFile, is_next: bool) -> bool:
+        if (self.area.folder / file.name).exists():
+            return is_whole(self.area.folder, file)
+        # Its place in the joined file is known only once all files before it are there.
+        return is_next and self._is_joined(file) and self._joined_file(file).continues_with(file)
+
+    def _is_joined(self, file: StagedFile) -> bool:
+        return WRITERS[self.area.format].joins_files and not file.is_spill
+
+    def _joined_file(self, file: StagedFile) -> JoinedFile:
+        if file.stream not in self._joined:
+            with_sha256 = self.area.for_dataset_folder
+            self._joined[file.stream] = JoinedFile(self.area.folder, file.stream, with_sha256)
+        return self._joined[file.stream]
+
+    def _drop_unfinished_files(self) -> None:
+        results = filter(None, map(TaskResult.load, self.area.folder.glob("*.json")))
+        finished = {file.name for result in results for file in result.files}
+        for path in self.area.folder.glob("*.part"):
+            if path.name not in finished:
+                path.unlink()
+
+    def collect(self) -> None:
+        """Take in, in order, the files of the tasks that have finished."""
+        while len(self._results) < len(self._tasks):
+            if not (task := self._tasks[len(self._results)]).result_path.exists():
+                return
+            if not (result := self._sound_result(task, is_next=True)):
+                raise F2LLMError(
+                    f"Unfinished work in {self.area.folder} was damaged during the build. "
+                    "Check the disk, then run the same command again: the rest is kept."
+                )
+            self._take_in(result)
+
+    def _take_in(self, result: TaskResult) -> None:
+        self._results.append(result)
+        for file in result.files:
+            if file.is_spill:
+                self._spills[file.stream.table].append(file)
+            elif self._is_joined(file):
+                self.files[file.stream] = [self._joined_file(file).append(file)]
+            else:
+                self.files[file.stream].append(file)
+
+    def finish(self) -> None:
+        for joined in self._joined.values():
+            joined.finish()
+
+    def summary(self) -> Summary:
+        counts = defaultdict(list)
+        for task, result in zip(self._tasks, self._results, strict=True):
+            if isinstance(task, ConvertTask):
+                counts[task.table].append(result.counts)
+        return self.plan.summary(counts)
+
+    def checksum(self) -> str:
+        return f"{sum(result.checksum for result in self._results) % 2**64:016x}"
+
+
+def write_all(stagings: Sequence[Staging], executor: Executor) -> None:
+    """Finish every config, in one pass over the source and then one over what must be sorted."""
+
+    def run(label: str, tasks: list[Task[None]]) -> None:
+        for _ in executor.each(label, tasks):
+            for staging in stagings:
+                staging.collect()
+
+    by_shard = defaultdict(list)
+    for task in (task for staging in stagings for task in staging.conversions):
+        by_shard[task.selection.shard.key].append(task)
+    converting = by_shard.values()
+    run("Converting", [t[0].selection.shard.task(partial(convert_shard, t)) for t in converting])
+    sorting = [task for staging in stagings for task in staging.add_sorting()]
+    run("Sorting", [Task(partial(sort_bucket, t), t.bucket.rows, t.bucket.bytes) for t in sorting])
+    for staging in stagings:
+        staging.finish()

@@ -1,0 +1,151 @@
+"""What a worker does: convert a shard, or sort a bucket, into staged files, and record that."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from f2llm_pipeline.base.arrays import Array, columns_of
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.base.hashing import hash64
+from f2llm_pipeline.base.integrity import read_json, write_json
+from f2llm_pipeline.executors import progress
+from f2llm_pipeline.plan.convert import ShardSelection, convert
+from f2llm_pipeline.rows.canonical import checksum
+from f2llm_pipeline.rows.counts import RowCounts
+from f2llm_pipeline.schemas import find_schema
+from f2llm_pipeline.schemas.base import Stream
+from f2llm_pipeline.write.sorting import Bucket, SpillWriter, with_keys
+from f2llm_pipeline.write.writers import WRITERS, FileWriter, StagedFile
+
+# For a schema that divides a split among files: the group that each row belongs to.
+_GROUP = "_group"
+
+
+@dataclass(frozen=True)
+class StagingArea:
+    """Where and how one config's unfinished files are written."""
+
+    folder: Path
+    format: str
+    for_dataset_folder: bool
+
+
+@dataclass
+class TaskResult:
+    """Proof that a task finished, with all that it made."""
+
+    files: list[StagedFile] = field(default_factory=list)
+    counts: RowCounts = field(default_factory=RowCounts)
+    checksum: int = 0
+
+    @classmethod
+    def load(cls, path: Path) -> "TaskResult | None":
+        if not (kept := read_json(path)):
+            return None
+        files = [
+            StagedFile(**{**each, "stream": Stream(**each["stream"])}) for each in kept["files"]
+        ]
+        return cls(files, RowCounts(**kept["counts"]), kept["checksum"])
+
+
+@dataclass(frozen=True)
+class WriteTask:
+    area: StagingArea
+    table: str  # a split, or a side table
+    number: int
+
+    @property
+    def result_path(self) -> Path:
+        return self.area.folder / f"{type(self).__name__}-{self.table}-{self.number}.json"
+
+
+@dataclass(frozen=True)
+class ConvertTask(WriteTask):
+    selection: ShardSelection
+
+
+@dataclass(frozen=True)
+class SortTask(WriteTask):
+    bucket: Bucket
+    unique_key: str | None
+
+
+class _TaskOutput:
+    def __init__(self, task: WriteTask) -> None:
+        self.task, self.result = task, TaskResult()
+        self._writers: dict[Stream, FileWriter] = {}
+
+    def _write(self, writer: type[FileWriter], stream: Stream, rows: pa.Table) -> None:
+        if stream not in self._writers:
+            self._writers[stream] = writer(self.task.area.folder, stream)
+        self._writers[stream].write(rows)
+
+    def spill(self, table: str, rows: pa.Table, keys: Array) -> None:
+        self._write(SpillWriter, Stream(table), with_keys(rows, keys))
+
+    def write(self, rows: pa.Table) -> None:
+        writer, table = WRITERS[self.task.area.format], self.task.table
+        if _GROUP not in rows.column_names:
+            self._write(writer, Stream(table), rows)
+            return
+        for group in rows[_GROUP].unique().to_pylist():
+            own = rows.filter(pc.equal(rows[_GROUP], group)).drop_columns(_GROUP)
+            self._write(writer, Stream(table, group), own)
+
+    def finish(self) -> None:
+        for _, writer in sorted(self._writers.items()):
+            writer.close()
+            self.result.files += writer.files
+        write_json(self.task.result_path, asdict(self.result))
+
+
+def convert_shard(tasks: Sequence[ConvertTask]) -> None:
+    """The tasks all read one shard, which is decoded once."""
+    selections, outputs = [task.selection for task in tasks], [_TaskOutput(task) for task in tasks]
+    for index, canonical in convert(selections, [output.result.counts for output in outputs]):
+        _write_batch(outputs[index], selections[index], canonical)
+    for output in outputs:
+        output.finish()
+
+
+def _write_batch(output: _TaskOutput, selection: ShardSelection, canonical: pa.Table) -> None:
+    schema, in_folder = find_schema(selection.recipe.schema), output.task.area.for_dataset_folder
+    rows = schema.view(canonical, selection.recipe)
+    if in_folder:
+        output.result.checksum += checksum(canonical)
+    if (groups := schema.file_groups(columns_of(canonical), in_folder)) is not None:
+        rows = rows.append_column(_GROUP, groups)
+    for side_table in schema.side_tables:
+        side_rows = side_table.view(canonical)
+        output.spill(side_table.name, side_rows, hash64(side_rows[side_table.key]))
+    if selection.recipe.shuffle:
+        output.spill(output.task.table, rows, selection.shuffle_keys(canonical))
+    else:
+        output.write(rows)
+
+
+def sort_bucket(task: SortTask) -> None:
+    output = _TaskOutput(task)
+    for rows in task.bucket.read():
+        progress.report(len(rows))
+        output.write(_without_repeats(rows, task) if task.unique_key else rows)
+    output.finish()
+
+
+def _without_repeats(rows: pa.Table, task: SortTask) -> pa.Table:
+    keys = rows[task.unique_key].combine_chunks()
+    codes = keys.dictionary_encode().indices.to_numpy()
+    _, firsts = np.unique(codes, return_index=True)
+    for name in rows.column_names:
+        differs = pc.not_equal(rows[name], rows[name].take(firsts[codes]))
+        if pc.any(differs).as_py():
+            raise F2LLMError(
+                f"The source's {task.unique_key} {pc.filter(keys, differs)[0].as_py()!r} has two "
+                f"{name}s, so it cannot name a row of the {task.table}. Make the ids unique, or "
+                'use schema="tevatron".'
+            )
+    return rows.take(firsts)

@@ -22,6 +22,7 @@ from f2llm_pipeline.commands.check import check
 from f2llm_pipeline.commands.datasets_hooks import SHARDS, TypedExamples, prepare_from_tables
 from f2llm_pipeline.commands.inspect import inspect
 from f2llm_pipeline.commands.inspection import Inspection
+from f2llm_pipeline.commands.left_out import LeftOutWarning
 from f2llm_pipeline.commands.push import push
 from f2llm_pipeline.commands.ranks import split_by_rank
 from f2llm_pipeline.executors import LocalWorkers
@@ -233,9 +234,11 @@ def load_dataset(
     30
 
     Args:
-        source: A Hub id, a folder, a file or "sample". By default, the config's upstream.
+        source: A Hub id, a folder, a file, a Dataset, a DataFrame, an Arrow table or "sample".
+            By default, the config's upstream.
         name: The config: full, 680k, lenbalanced_680k, lenbal6633_680k or owl_kd. Each is a preset
-            of the options below, and any of them can be overridden.
+            of the options below, and any of them can be overridden. If the source already holds
+            a config of this name, that is read as stored. With a source, the default is full.
         split: "train", or "validation" with `holdout`. By default, a dict of all splits.
         streaming: Reads rows as they are needed, and stores none.
         revision: A branch, tag or commit of a Hub source.
@@ -262,6 +265,7 @@ def load_dataset(
     if streaming:
         return builder.as_streaming_dataset(split)
     builder.download_and_prepare(download_mode=mode, num_proc=num_proc)
+    LeftOutWarning(builder.job).give(builder.summary().dropped)
     return builder.as_dataset(split)
 
 

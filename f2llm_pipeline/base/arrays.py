@@ -22,6 +22,10 @@ def columns_of(table: pa.Table) -> Columns:
     }
 
 
+def repeated(text: str, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, TEXT), count)
+
+
 def text_offsets(texts: pa.Array) -> Array:
     """Where each text starts in the data buffer, and where the last one ends."""
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)

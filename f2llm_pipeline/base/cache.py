@@ -15,7 +15,7 @@ from huggingface_hub.constants import HF_HOME
 from f2llm_pipeline.base import integrity
 
 # Raise this when the meaning or the form of anything cached changes.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 
 
 def digest(*parts: object) -> str:
@@ -56,7 +56,7 @@ class Cache:
         """What tells this copy of a folder from any other, or None if there is no sound one."""
         return integrity.sealed_stamp(folder) if self._is_recent(folder / integrity.SEAL) else None
 
-    def make_folder(self, folder: Path, fill: Callable[[], None]) -> str:
+    def make_folder(self, folder: Path, fill: Callable[[], object]) -> str:
         """Fill the folder once, whichever process asks first, and return its stamp."""
         if stamp := self.folder_stamp(folder):
             return stamp

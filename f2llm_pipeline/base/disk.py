@@ -51,4 +51,4 @@ def write_durably(path: Path, content: bytes, scratch: Path | None = None) -> No
 def mapped(path: Path) -> pa.Buffer:
     # As bytes, because Arrow refuses a path that is not UTF-8.
     with pa.memory_map(os.fsencode(path)) as file:
-        return file.read_buffer()
+        return file.read_buffer() if file.size() else pa.py_buffer(b"")

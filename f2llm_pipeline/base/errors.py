@@ -1,9 +1,12 @@
 """The package's exception type."""
 
 import errno
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+logger = logging.getLogger("f2llm_tevatron")
 
 # Control characters, changes of writing direction, and bytes of a name that is not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

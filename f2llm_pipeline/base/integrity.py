@@ -13,7 +13,7 @@ import xxhash
 
 from f2llm_pipeline.base.disk import replacing
 
-_CHECKSUM_BYTES = 32
+CHECKSUM_BYTES = 32
 SEAL = "seal"
 
 
@@ -44,7 +44,7 @@ def read_checked(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except FileNotFoundError:
         return None
-    content = stored[:-_CHECKSUM_BYTES]
+    content = stored[:-CHECKSUM_BYTES]
     return content if with_checksum(content) == stored else None
 
 

@@ -1,12 +1,12 @@
 """The command line's arguments. The recipe's options become flags by themselves."""
 
 import argparse
+import re
 from dataclasses import fields
 from typing import Any, NoReturn
 
 from f2llm_pipeline import __version__
 from f2llm_pipeline.base.errors import printable
-from f2llm_pipeline.recipe import parsers
 from f2llm_pipeline.recipe.documenting import option_help
 from f2llm_pipeline.recipe.options import OPTION_GROUPS
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
@@ -27,7 +27,7 @@ class _Values(argparse.Action):
     """Collects `--flag a b`, `--flag a,b` and `--flag a --flag b` alike."""
 
     def __call__(self, _: Any, namespace: Any, values: Any, __: Any = None) -> None:
-        if self.metavar != parsers.PATH.metavar:  # paths may hold commas
+        if not re.search("PATH|COLUMN", str(self.metavar)):  # those may hold commas
             values = [part for value in values for part in value.split(",") if part]
         setattr(namespace, self.dest, getattr(namespace, self.dest, []) + values)
 
@@ -93,7 +93,13 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", default=[], help=f"Configs: {_NAMES}.")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        default=[],
+        help=f"Configs: {_NAMES}. With --source, full is the default.",
+    )
     output = parser.add_argument_group("What to write")
     output.add_argument("--out", required=True, metavar="PATH", help="A .jsonl file, or a folder.")
     output.add_argument(
@@ -123,7 +129,7 @@ def _push(parser: argparse.ArgumentParser) -> None:
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help=f"One of {_NAMES}.")
+    parser.add_argument("name", metavar="NAME", nargs="?", help=f"One of {_NAMES}.")
     output = parser.add_argument_group("What to show")
     output.add_argument("--json", action="store_true", dest="as_json", help="Prints JSON.")
     output.add_argument("--plot", metavar="PICTURE", help="Also draws a .png, .svg or .pdf.")
@@ -134,7 +140,12 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="A built folder, or a file of rows.")
+    parser.add_argument(
+        "path", metavar="PATH", help="A built folder, or any file or folder of rows."
+    )
+    parser.add_argument(
+        "--columns", action=_Values, nargs="+", metavar="ROLE=COLUMN", help=option_help("columns")
+    )
     _add_running(parser)
 
 
@@ -149,7 +160,7 @@ _COMMANDS = {
     "build": (
         _build,
         "Write configs to one JSONL file or to a dataset folder.",
-        "NAME... --out PATH",
+        "[NAME...] --out PATH",
         "lenbalanced_680k --source sample --neg-k 3 --out data",
     ),
     "push": (
@@ -161,7 +172,7 @@ _COMMANDS = {
     "inspect": (
         _inspect,
         "Show what a build would hold, without building it.",
-        "NAME",
+        "[NAME]",
         "owl_kd --source sample --nv-threshold 0.95",
     ),
     "check": (_check, "Verify a built folder, or find faults in a file of rows.", "PATH", "data"),

@@ -20,7 +20,7 @@ from f2llm_pipeline.publish.single_file import SingleFile
 from f2llm_pipeline.publish.space import require_room
 from f2llm_pipeline.recipe.documenting import shows_options
 from f2llm_pipeline.recipe.keywords import Options
-from f2llm_pipeline.recipe.presets import PRESET_BY_NAME, find_preset
+from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.flagembedding import NO_IN_BATCH
@@ -55,7 +55,7 @@ class Summaries(dict[str, Summary], Report):
 
 @shows_options
 def build(
-    names: str | Sequence[str] = (),
+    names: str | Sequence[str] | None = None,
     *,
     out: PathName,
     source: SourceName = None,
@@ -79,7 +79,8 @@ def build(
     150
 
     Args:
-        names: The configs to write. Several share one pass over the source.
+        names: The configs to write. Several share one pass over the source. With a source, the
+            default is full.
         out: A file that ends in `.jsonl`, or a folder.
         source: A Hub id, a folder, a file or "sample". By default, each config's upstream.
         format: "parquet" or "jsonl", for a folder.
@@ -91,7 +92,7 @@ def build(
         force: Replaces files that no build wrote. Inputs are never replaced.
     """
     given: Mapping[str, Any] = options
-    names = [names] if isinstance(names, str) else list(names)
+    names = [names] if isinstance(names, str) else list(names or ())
     checksum = manifest = None
     with explaining_os_errors():
         destination = _destination(Path(out).expanduser(), force)
@@ -99,19 +100,27 @@ def build(
             if names or revision or not destination.is_dataset_folder:
                 raise F2LLMError("--recipe takes no config name or revision, and builds a folder.")
             manifest = rebuild.find_manifest(Path(recipe).expanduser())
-            names, checksum = [manifest.preset], manifest.rows_checksum
+            names, checksum = (
+                [manifest.source.get("config") or manifest.preset],
+                manifest.rows_checksum,
+            )
             format, config_name = format or manifest.format, config_name or manifest.config
             source, revision = rebuild.recorded_source(manifest, source)
             given = rebuild.recorded_options(manifest, given)
-        configs = _configs(names, config_name, destination)
+        _check_config_name(config_name, destination)
 
         with closing(make_executor(executor, workers, ray_address, progress)) as running:
             opener = JobOpener(source, revision, token, Cache.under(cache_dir), running)
+            asked: list[str | None] = [*names] or [None]
+            jobs = {job.name: job for job in (opener.open(name, given) for name in asked)}
+            if config_name and len(jobs) > 1:
+                raise F2LLMError("--config-name names one config. Give one name.")
             requests = []
-            for config, name in configs.items():
-                job = opener.open(name, given)
+            for name, job in jobs.items():
                 if manifest:
                     rebuild.refuse_other_files(manifest, job)
+                config = config_name or name
+                config = PRESET_BY_NAME[config].name if config in PRESET_BY_NAME else config
                 requests.append(
                     BuildRequest(job, config, _format(format, job, destination), checksum)
                 )
@@ -148,8 +157,8 @@ def _build(
             destination.path,
             destination.is_dataset_folder,
             request.job.recipe,
-            request.job.source.layout.is_scored,
-            request.job.source.files[0].with_prompt,
+            request.job.writes_scores,
+            request.job.source.form.optional_labels,
             summary,
         )
         for request in requests
@@ -183,15 +192,11 @@ def _destination(out: Path, force: bool) -> Destination:
     return (SingleFile if out.suffix.lower() == ".jsonl" else Folder)(out, force)
 
 
-def _configs(names: list[str], config_name: str | None, destination: Destination) -> dict[str, str]:
-    """The preset of each config to write."""
-    presets = list(dict.fromkeys(find_preset(name).name for name in names)) or [
-        find_preset(None).name
-    ]
+def _check_config_name(config_name: str | None, destination: Destination) -> None:
     if config_name is None:
-        return {name: name for name in presets}
-    if len(presets) > 1 or not destination.is_dataset_folder:
-        raise F2LLMError("--config-name names one config in a folder. Give one name and a folder.")
+        return
+    if not destination.is_dataset_folder:
+        raise F2LLMError("--config-name names a config in a folder. Give --out a folder.")
     if (
         not CONFIG_NAME.fullmatch(config_name)
         or config_name.lower() == MANIFESTS
@@ -201,8 +206,6 @@ def _configs(names: list[str], config_name: str | None, destination: Destination
             f"{config_name!r} cannot name a config. Use up to 80 letters, digits, _ and -, "
             f"and neither {MANIFESTS!r} nor an ending of {NO_IN_BATCH!r}."
         )
-    preset = PRESET_BY_NAME.get(config_name)
-    return {preset.name if preset else config_name: presets[0]}
 
 
 def _format(given: str | None, job: Job, destination: Destination) -> str:

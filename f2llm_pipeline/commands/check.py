@@ -1,5 +1,7 @@
 """`check`: a dataset folder against its manifests, or the rows of any file."""
 
+import tempfile
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,13 +10,17 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
+from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.disk import PathName
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.reports import Report, Section, counted
-from f2llm_pipeline.commands.check_rows import RowsReport, check_file
+from f2llm_pipeline.commands.check_inputs import row_parts
+from f2llm_pipeline.commands.check_rows import RowsReport, check_rows
 from f2llm_pipeline.executors import LocalWorkers
-from f2llm_pipeline.publish.card import README
+from f2llm_pipeline.publish.destination import WORK
 from f2llm_pipeline.publish.folder import damage, finished_manifests, read_card
+from f2llm_pipeline.storage.card_configs import README
+from f2llm_pipeline.storage.manifest import read_manifests
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,11 @@ class FolderReport(Report):
 
 
 def check(
-    path: PathName, *, workers: int | None = None, progress: bool = True
+    path: PathName,
+    *,
+    columns: Mapping[str, str] | None = None,
+    workers: int | None = None,
+    progress: bool = True,
 ) -> FolderReport | RowsReport:
     """Verify a built folder's files, or find what in a file of rows would spoil training.
 
@@ -43,12 +53,16 @@ def check(
     """
     target = Path(path).expanduser()
     with explaining_os_errors():
-        if target.is_dir():
+        if not target.exists():
+            raise F2LLMError(f"{path} does not exist. Give a built folder, or files of rows.")
+        if (target / WORK).exists() or read_manifests(target):
             return _check_folder(target, progress)
-        if not target.exists() or target.suffix.lower() == ".parquet":
-            raise F2LLMError(f"{path} is not a dataset folder or a JSONL file. Give one of those.")
-        with closing(LocalWorkers(workers, progress)) as executor:
-            return check_file(target, executor)
+        with (
+            closing(LocalWorkers(workers, progress)) as executor,
+            tempfile.TemporaryDirectory() as scratch,
+        ):
+            parts = row_parts(target, columns or {}, Cache(Path(scratch)), executor)
+            return check_rows(parts, Path(scratch), executor)
 
 
 def _check_folder(folder: Path, show_progress: bool) -> FolderReport:

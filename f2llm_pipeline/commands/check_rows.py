@@ -1,10 +1,9 @@
-"""`check FILE`: what in a Tevatron JSONL file would crash or mislead training."""
+"""`check FILE`: what in a file of rows would crash or mislead training."""
 
 import math
 import reprlib
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,8 @@ from xxhash import xxh3_64_intdigest
 
 from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.reports import Report, ReportTable, Section, counted
+from f2llm_pipeline.commands.check_inputs import RowPart
 from f2llm_pipeline.executors import Executor, Task
-from f2llm_pipeline.formats import lines as jsonl
-from f2llm_pipeline.storage.files import LocalFile, SourceFile, refuse_lfs_pointer
 
 _FIRST_LINES = 5
 _SIDES = ("positive_passages", "negative_passages")
@@ -59,41 +57,33 @@ class RowsReport(Report):
 class _Scan:
     rows: int = 0
     lines: int = 0
+    pairs: int = 0
     passage_keys: set[str] = field(default_factory=set)
     findings: dict[str, Finding] = field(default_factory=partial(defaultdict, Finding))
 
 
-def check_file(path: Path, executor: Executor) -> RowsReport:
-    file = LocalFile.at(path, path.name)
-    refuse_lfs_pointer(file)
-    groups, shares = jsonl.group_count(file), 1 + file.size // _FILE_BYTES_A_SHARE
-    report = _Scan()
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
-        size = file.size // groups
-        tasks = [
-            Task(partial(_check_group, file, group, scratch, shares), size, size)
-            for group in range(groups)
-        ]
-        lines_before = []
-        for part in executor.all("Checking", tasks, "B"):
-            lines_before.append(report.lines)
-            for problem, found in part.findings.items():
-                report.findings[problem].add(
-                    found.rows, (report.lines + n for n in found.first_lines)
-                )
-            report.rows += part.rows
-            report.lines += part.lines
-            report.passage_keys |= part.passage_keys
-        for kind, problem in (
-            ("query", "repeated query ids"),
-            ("docid", "one docid with two texts"),
-        ):
-            paths = [[scratch / f"{kind}-{s}-{g}" for g in range(groups)] for s in range(shares)]
-            lines = np.unique(np.concatenate([_clashes(share, lines_before) for share in paths]))
-            if len(lines):
-                report.findings[problem].add(len(lines), lines[:_FIRST_LINES].tolist())
-    file.refuse_if_changed()
+def check_rows(parts: Sequence[RowPart], scratch: Path, executor: Executor) -> RowsReport:
+    shares = 1 + sum(part.bytes for part in parts) // _FILE_BYTES_A_SHARE
+    tasks = [
+        Task(partial(_check_part, part, number, scratch, shares), part.bytes, part.bytes)
+        for number, part in enumerate(parts)
+    ]
+    report, lines_before = _Scan(), []
+    for scan in executor.all("Checking", tasks, "B"):
+        lines_before.append(report.lines)
+        for problem, found in scan.findings.items():
+            report.findings[problem].add(found.rows, (report.lines + n for n in found.first_lines))
+        report.rows += scan.rows
+        report.lines += scan.lines
+        report.pairs += scan.pairs
+        report.passage_keys |= scan.passage_keys
+    for kind, problem in (("query", "repeated query ids"), ("docid", "one docid with two texts")):
+        paths = [[scratch / f"{kind}-{s}-{n}" for n in range(len(parts))] for s in range(shares)]
+        lines = np.unique(np.concatenate([_clashes(share, lines_before) for share in paths]))
+        if len(lines):
+            report.findings[problem].add(len(lines), lines[:_FIRST_LINES].tolist())
+    if report.pairs == report.rows:  # plain pairs, for in-batch negatives
+        report.findings.pop("no negatives", None)
     for key in _OPTIONAL_KEYS.keys() - report.passage_keys:
         report.findings.pop(_OPTIONAL_KEYS[key], None)
     if not report.rows:
@@ -120,7 +110,7 @@ def _as_text(value: object) -> str:
     return reprlib.repr(value) if type(value) in (list, dict) else str(value)
 
 
-def _check_group(file: SourceFile, group: int, scratch: Path, shares: int) -> _Scan:
+def _check_part(part: RowPart, group: int, scratch: Path, shares: int) -> _Scan:
     report = _Scan()
     sightings: dict[str, list[tuple[int, int, int]]] = {"query": [], "docid": []}
 
@@ -132,16 +122,15 @@ def _check_group(file: SourceFile, group: int, scratch: Path, shares: int) -> _S
                 with (scratch / f"{kind}-{share}-{group}").open("ab") as out:
                     out.write(seen[seen["id"] % np.uint64(shares) == share].tobytes())
 
-    for number, line in enumerate(jsonl.lines(file, group), 1):
+    for number, row in enumerate(part.read(), 1):
         report.lines = number
-        if jsonl.is_blank(line):
+        if row is None:
             continue
         report.rows += 1
-        try:
-            row = jsonl.parse_line(line)
-        except ValueError:
+        if isinstance(row, ValueError):
             report.findings["not a JSON object, or over the size limit"].add(1, [number])
             continue
+        report.pairs += row.get("negative_passages") == []
         sides = [side if type(side := row.get(name)) is list else [] for name in _SIDES]
         positives, negatives = ([p for p in side if type(p) is dict] for side in sides)
         for problem in set(_problems(row, sides, positives, negatives)):

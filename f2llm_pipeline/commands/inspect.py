@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
+from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
@@ -68,7 +69,7 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
     own_threshold = [] if recipe.nv_threshold == "off" else [recipe.nv_threshold]
     passing = PassingNegatives(tuple(sorted({*_THRESHOLDS, *own_threshold})))
     statistics: list[RowStatistic] = [tokens, TaskTypes()]
-    statistics += [passing] if job.source.layout.is_scored else []
+    statistics += [passing] if job.source.form.is_scored else []
     gather(needs_of(job, *statistics), job.cache, executor)
 
     ledger, supply = decide(job)
@@ -83,12 +84,12 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
     ]
     needed = [file for file, rows in written if rows or not (fits or file.fate_of_all(recipe))]
     return Inspection(
-        config=job.preset.name,
-        layout=job.source.layout.title,
+        config=job.name,
+        layout=job.source.title,
         size=recipe.size,
         fits=fits,
         largest_size=supply.largest_size if supply else eligible,
-        rows_read=len(ledger.fates),
+        rows_read=job.source.rows_read,
         rows_eligible=eligible,
         rows_kept=fates["train"],
         validation_rows=fates["validation"],
@@ -97,19 +98,25 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
         **_lengths(ledger, tokens),
         download_bytes=sum(file.size for file in downloads(needed, job.cache)),
         output_bytes=asdict(estimate_output(recipe, written)),
-        scores=_scores(ledger, passing) if job.source.layout.is_scored else None,
+        scores=_scores(ledger, passing) if job.source.form.is_scored else None,
+        columns=job.source.columns,
+        skipped_files=job.source.skipped_files,
+        evaluation_files=ledger.evaluation_files(),
     )
 
 
 def _sources(ledger: Ledger) -> list[Entry]:
     counts: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(Fate), int))
-    for file, fates in zip(ledger.job.source.files, ledger.by_file(), strict=True):
-        if fate := file.fate_of_all(ledger.job.recipe):
-            counts[file.name, file.task or "not read"][fate] += file.rows
+    for block in ledger.blocks(*Fate):
+        if fate := block.file.fate_of_all(ledger.job.recipe):
+            counts[block.file.name, str(block.file.task)][fate] += len(block.rows)
             continue
-        tasks = TaskTypes().load(file, ledger.job.cache)
-        for task in np.unique(tasks):
-            counts[file.name, TASKS[task]] += np.bincount(fates[tasks == task], minlength=len(Fate))
+        for source, own in block.by_source():
+            tasks, fates = own.statistic(TaskTypes()), ledger.fates[own.places]
+            for task in np.unique(tasks):
+                counts[source, TASKS[task]] += np.bincount(
+                    fates[tasks == task], minlength=len(Fate)
+                )
     return [
         {
             "source": source,
@@ -137,11 +144,11 @@ def _lengths(ledger: Ledger, tokens: TokenCounts) -> Entry:
     for stage, blocks in stages.items():
         heights = np.zeros(len(starts), int)
         mixes: list[Counter[str]] = [Counter() for _ in bins]
-        for block in blocks:
+        for source, block in chain.from_iterable(each.by_source() for each in blocks):
             lengths = block.statistic(tokens)
             heights += np.bincount(lengths // bar, minlength=len(starts))
             for number, rows in enumerate(np.bincount(bin_of(lengths, edges)).tolist()):
-                mixes[number][block.file.name] += rows
+                mixes[number][source] += rows
         histogram[stage] = heights.tolist()
         for entry, mix in zip([*bins, overall], [*mixes, sum(mixes, Counter())], strict=True):
             entry |= {stage: mix.total(), f"{stage}_sources": dict((+mix).most_common())}
@@ -165,7 +172,7 @@ def _scores(ledger: Ledger, passing: PassingNegatives) -> Entry:
     return {
         "nv_threshold": recipe.nv_threshold,
         "missing_positive_score": missing,
-        "missing_share": missing / (missing + judged),
+        "missing_share": missing / max(1, missing + judged),
         "thresholds": [
             {"threshold": threshold, "rows": int(kept), "negatives": int(count)}
             for threshold, kept, count in zip(passing.thresholds, rows, negatives, strict=True)

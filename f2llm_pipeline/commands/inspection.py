@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from f2llm_pipeline.base.disk import PathName
 from f2llm_pipeline.base.reports import Report, ReportTable, Section, byte_size
 from f2llm_pipeline.commands.plot import draw_inspection
-from f2llm_pipeline.rows.summary import fate_rows
+from f2llm_pipeline.rows.summary import fate_rows, guess_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +42,9 @@ class Inspection(Report):
     download_bytes: int
     output_bytes: dict[str, int]
     scores: dict[str, Any] | None
+    columns: dict[str, list[str]]
+    skipped_files: dict[str, str]
+    evaluation_files: dict[str, dict[str, int]]
 
     def plot(self, path: PathName | None = None, *, force: bool = False) -> "Figure":
         """Draw query lengths, each bin's sources and the threshold curve, and save them if asked.
@@ -59,6 +62,7 @@ class Inspection(Report):
             for stage in ("eligible", "kept")
         ]
         return [
+            *guess_tables(self.columns, self.skipped_files, self.evaluation_files),
             ReportTable(columns, [[entry[column] for column in columns] for entry in self.sources]),
             ReportTable((self.config, "rows"), fates),
             ReportTable(("query tokens", "stage", "rows", "sources"), lengths),

@@ -13,6 +13,7 @@ from f2llm_pipeline.base import integrity
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.integrity import read_json, write_json
+from f2llm_pipeline.commands.left_out import LeftOutWarning
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.plan.convert import ShardSelection, convert
 from f2llm_pipeline.plan.job import Job
@@ -32,6 +33,7 @@ class SelectedRows:
 
     selection: ShardSelection
     counts_path: Path
+    warning: LeftOutWarning | None = None
 
     @property
     def key(self) -> str:
@@ -44,6 +46,8 @@ class SelectedRows:
             for _, canonical in convert([self.selection], [counts]):
                 yield canonical, find_schema(recipe.schema).view(canonical, recipe)
             write_json(self.counts_path, asdict(counts))
+        if self.warning:
+            self.warning.give(counts.fates, so_far=True)
 
     def read(self) -> Iterator[pa.Table]:
         return (rows for _, rows in self.batches())
@@ -52,10 +56,15 @@ class SelectedRows:
 Readable = SelectedRows | Bucket
 
 
-def _selected_rows(plan: Plan) -> dict[str, list[SelectedRows]]:
+def _selected_rows(
+    plan: Plan, warning: LeftOutWarning | None = None
+) -> dict[str, list[SelectedRows]]:
     path = partial(plan.job.cache.path, "counts", plan.job.id)
     return {
-        split: [SelectedRows(each, path(split, number)) for number, each in enumerate(selections)]
+        split: [
+            SelectedRows(each, path(split, number), warning)
+            for number, each in enumerate(selections)
+        ]
         for split, selections in plan.selections.items()
     }
 
@@ -64,7 +73,7 @@ def refuse_unloadable(job: Job, streaming: bool) -> None:
     for table in job.schema.side_tables:
         raise F2LLMError(
             f'schema="{job.recipe.schema}" comes with a {table.name}, so only a built folder can '
-            "hold it. Run `f2llm-tevatron build --out FOLDER`."
+            'hold it. Run `f2llm-tevatron build --out FOLDER`, or load it with schema="tevatron".'
         )
     if job.recipe.shuffle and streaming:
         raise F2LLMError(
@@ -94,7 +103,9 @@ def open_splits(
         if not streaming:
             fetch(plan.files, job.cache, executor, download=True)
         require_a_row(plan, executor)
-        splits = _selected_rows(plan)
+        if warning := LeftOutWarning(job) if streaming else None:
+            warning.give(plan.fates, so_far=not job.recipe.needs_plan)
+        splits = _selected_rows(plan, warning)
         if not job.recipe.shuffle:
             return dict(splits)
         discard(scratch)
@@ -146,6 +157,12 @@ def _count(rows: SelectedRows) -> None:
 
 
 def summarize(job: Job, executor: Executor) -> Summary:
+    if (kept := job.cache.get(path := job.cache.path("summaries", job.id))) is None:
+        write_json(path, kept := asdict(_summarize(job, executor)))
+    return Summary(**kept)
+
+
+def _summarize(job: Job, executor: Executor) -> Summary:
     """Only shards that no load has yet read to the end are read."""
     with closing(executor), explaining_os_errors():
         (plan,) = make_plans([job], executor)

@@ -12,9 +12,10 @@ from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.disk import PathName
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.hub import Token
-from f2llm_pipeline.publish.card import README, Card
+from f2llm_pipeline.publish.card import Card
 from f2llm_pipeline.publish.folder import finished_manifests, read_card
 from f2llm_pipeline.publish.repo_data import keep_loading
+from f2llm_pipeline.storage.card_configs import README
 from f2llm_pipeline.storage.manifest import MANIFESTS, DataFile, Manifest, refuse_clashes
 
 _HEAD_MOVED = 412

@@ -67,4 +67,4 @@ def start_order(tasks: Sequence[Task[T]], workers: int) -> list[int]:
         else:
             others.append(index)
             following += task.bytes
-    return sorted(stragglers[::-1], key=lambda index: -tasks[index].bytes) + others[::-1]
+    return sorted(stragglers, key=lambda index: (-tasks[index].bytes, index)) + others[::-1]

@@ -1,45 +1,90 @@
-"""JSON Lines, plain or gzipped."""
+"""JSON Lines. It has no footer, so one pass first finds its rows, fields and broken lines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
+import orjson
 import pyarrow as pa
 
 from f2llm_pipeline.base.arrays import Array
-from f2llm_pipeline.executors import Executor, Task
-from f2llm_pipeline.formats import jsonl_batches, jsonl_index, lines
-from f2llm_pipeline.formats.base import FileIndex
-from f2llm_pipeline.formats.columns import ValueTypes
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.formats import json_lines
+from f2llm_pipeline.formats.base import Field, FileIndex, Format, UnreadableError, merge_field
+from f2llm_pipeline.formats.json_fields import column_of, note_fields
+from f2llm_pipeline.formats.json_lines import bad_line, is_blank, line_batches, parse_line
+from f2llm_pipeline.formats.streams import first_bytes
+from f2llm_pipeline.formats.values import ValueTypes
 from f2llm_pipeline.storage.files import SourceFile
 
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
-class JsonLines:
-    suffixes: tuple[str, ...] = (
-        ".jsonl",
-        ".jsonl.gz",
-        ".ndjson",
-        ".ndjson.gz",
-        ".json",
-        ".json.gz",
-    )
 
-    def index(self, files: Sequence[SourceFile], executor: Executor) -> Iterator[FileIndex]:
-        counts = {file: lines.group_count(file) for file in files}
-        tasks = [
-            Task(partial(jsonl_index.index_group, file, group), size := file.size // count, size)
-            for file, count in counts.items()
-            for group in range(count)
-        ]
-        groups = iter(executor.all("Indexing", tasks, "B"))
-        for file, count in counts.items():
-            yield jsonl_index.join_indexes(file, list(islice(groups, count)))
+@dataclass
+class _GroupScan:
+    lines: int = 0
+    rows: int = 0
+    bytes: int = 0
+    fields: dict[str, Field] = field(default_factory=dict)
+    # Why the last line counted is broken. Only the whole file's index knows that line's number.
+    problem: str | None = None
+
+
+class JsonLines(Format):
+    suffixes = JSON_SUFFIXES
+
+    def index_parts(self, file: SourceFile) -> int:
+        return json_lines.group_count(file)
+
+    def scan(self, file: SourceFile, part: int) -> _GroupScan:
+        scan = _GroupScan()
+        for batch in line_batches(file, part):
+            rows = []
+            try:
+                for line in batch:
+                    scan.lines += 1
+                    if not is_blank(line):
+                        rows.append(parse_line(line))
+            except ValueError as error:
+                scan.problem = str(error)
+            try:
+                note_fields(rows, scan.fields)
+            except ValueError as error:
+                scan.problem = str(error)
+            if scan.problem:
+                break
+            scan.rows += len(rows)
+            scan.bytes += sum(map(len, batch))
+        return scan
+
+    def index(self, file: SourceFile, parts: list[_GroupScan]) -> FileIndex:
+        fields: dict[str, Field] = {}
+        lines_before = [0, *accumulate(part.lines for part in parts)]
+        for part, last_line in zip(parts, lines_before[1:], strict=True):
+            for found in part.fields.values():
+                merge_field(fields, found)
+            if part.problem:
+                # A pretty-printed object fails at once. Any other first line may be damaged data.
+                seen = (
+                    list(fields) if fields or first_bytes(file, 64).split()[:1] == [b"{"] else None
+                )
+                raise UnreadableError(bad_line(file, last_line, part.problem), seen)
+        rows, sizes = [part.rows for part in parts], [part.bytes for part in parts]
+        return FileIndex(fields, rows, sizes, lines_before[:-1])
 
     def batches(
-        self, file: SourceFile, index: FileIndex, groups: list[int], names: list[str], sampled: bool
-    ) -> Iterator[Any]:
-        return jsonl_batches.line_batches(file, index, groups)
+        self, file: SourceFile, index: FileIndex, groups: range, names: list[str], sampled: bool
+    ) -> Iterator[list[tuple[int, bytes]]]:
+        """The rows' lines with their numbers, not yet parsed."""
+        for group in groups:
+            first = index.group_starts[group] + 1
+            for batch in line_batches(file, group):
+                if numbered := [each for each in enumerate(batch, first) if not is_blank(each[1])]:
+                    yield numbered
+                first += len(batch)
 
     def decode(
         self,
@@ -47,7 +92,37 @@ class JsonLines:
         index: FileIndex,
         batch: Any,
         places: Array | None,
-        value_types: ValueTypes,
+        types: ValueTypes,
     ) -> pa.RecordBatch:
         numbered = batch if places is None else [batch[place] for place in places]
-        return jsonl_batches.to_batch(file, index, numbered, value_types)
+        rows = [parse_line(line) for _, line in numbered]
+        columns = {}
+        for name, value_type in types.items():
+            take = partial(column_of, field=index.fields[name], value_type=value_type)
+            try:
+                columns[name] = take(rows)
+            except (ValueError, TypeError, OverflowError) as error:
+                number, cause = _first_failure(take, rows, numbered) or (numbered[0][0], error)
+                problem = f"in {name!r}, which must be {value_type.value}, {cause}"
+                raise F2LLMError(bad_line(file, number, problem)) from None
+        return pa.record_batch(columns)
+
+
+def _first_failure(
+    take: Callable[[list[Any]], object], rows: list[Any], numbered: list[tuple[int, bytes]]
+) -> tuple[int, Exception] | None:
+    for (number, _), row in zip(numbered, rows, strict=True):
+        try:
+            take([row])
+        except (ValueError, TypeError, OverflowError) as error:
+            return number, error
+    return None
+
+
+def write_rows(rows: Iterable[Any], folder: Path) -> None:
+    """For a converted format whose rows are Python values."""
+    with (folder / "rows.jsonl").open("wb", buffering=1 << 20) as file:
+        file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+
+
+FORMAT = JsonLines()

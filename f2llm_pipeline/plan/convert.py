@@ -17,7 +17,7 @@ from f2llm_pipeline.rows.candidates import Candidates
 from f2llm_pipeline.rows.canonical import assemble
 from f2llm_pipeline.rows.counts import Fate, RowCounts, count_fates
 from f2llm_pipeline.rows.negatives import Choice, choose
-from f2llm_pipeline.sources.source import RowFile
+from f2llm_pipeline.sources.row_file import RowFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +67,18 @@ def _keep(selection: ShardSelection, batch: Candidates, choice: Choice, count: R
     kept = mine[choice.fates[mine] == Fate.TRAIN]
     if selection.rows is not None and len(kept) < len(mine):
         problem = "the plan chose a row near here that is now unusable. Build with a new cache_dir"
-        raise selection.shard.file.table.error(batch.rows[0], problem)
+        raise selection.shard.file.layout.error(batch.rows[0], problem)
     count.fates = dict(Counter(count.fates) + count_fates(choice.fates[mine]))
-    tasks = batch.labels["task_type"].take(kept).value_counts().to_pylist()
-    count.tasks = dict(Counter(count.tasks) + Counter({t["values"]: t["counts"] for t in tasks}))
+    count.tasks = _added(count.tasks, batch.labels["task_type"].take(kept))
+    count.sources = _added(count.sources, batch.labels["source"].take(kept))
     if selection.recipe.neg_k != "all":
         count.short_rows += int((choice.negatives[kept].sum(axis=1) < selection.recipe.neg_k).sum())
     return np.asarray(kept)
+
+
+def _added(counts: dict[str, int], labels: pa.Array) -> dict[str, int]:
+    found = {each["values"]: each["counts"] for each in labels.value_counts().to_pylist()}
+    return dict(Counter(counts) + Counter(found))
 
 
 def _bounded_runs(file: RowFile, batch: Candidates, choice: Choice, kept: Array) -> list[Array]:
@@ -89,5 +94,5 @@ def _bounded_runs(file: RowFile, batch: Candidates, choice: Choice, kept: Array)
         sizes += np.bincount(lines, offsets[chosen + 1] - offsets[chosen], len(kept)).astype(int)
     if sizes.max(initial=0) > MAX_ROW_BYTES:
         problem = f"over the limit of {MAX_ROW_BYTES >> 20} MiB a row. Shorten or remove it"
-        raise file.table.error(batch.rows[kept[sizes.argmax()]], problem)
+        raise file.layout.error(batch.rows[kept[sizes.argmax()]], problem)
     return [kept[run.start : run.stop] for run in cut_by_weight(sizes, BATCH_BYTES)]

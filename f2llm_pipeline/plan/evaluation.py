@@ -1,152 +1,95 @@
-"""Comparing queries loosely, and reading the queries of users' evaluation sets."""
+"""The queries of users' evaluation files. No column is guessed: every text counts."""
 
-import csv
-import gzip
 import hashlib
-import unicodedata
-import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from f2llm_pipeline.base.arrays import TEXT, Array
+from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError, printable
-from f2llm_pipeline.base.hashing import hash128
-from f2llm_pipeline.formats.lines import parse_line
-from f2llm_pipeline.rows.instructions import strip_instructions
+from f2llm_pipeline.executors import Executor
+from f2llm_pipeline.formats import suffix_of
+from f2llm_pipeline.formats.opening import require_table, try_tables
+from f2llm_pipeline.formats.streams import first_bytes, opened, unpacked_name
+from f2llm_pipeline.formats.tables import Table
+from f2llm_pipeline.formats.values import ValueType
+from f2llm_pipeline.rows.candidates import has_text
+from f2llm_pipeline.rows.queries import distinct, query_digests
+from f2llm_pipeline.sources.locate import UNREAD_SUFFIXES, local_origin
+from f2llm_pipeline.storage.files import LocalFile, SourceFile
 
-_QUERY_KEYS = ("query", "question", "text")
-_OTHER_FORMATS = (".csv", ".parquet", ".arrow", ".xlsx", ".xml", ".zip")
-_BATCH_CHARACTERS = 1 << 20
-_FORMS = "Give BEIR's queries.jsonl, a TSV of id and query, or one query a line."
-
-
-def as_digests(words: Array) -> Array:
-    """Pairs of words as single values that sort and compare."""
-    return np.ascontiguousarray(words).view("S16").ravel()
-
-
-def query_digests(queries: pa.Array) -> Array:
-    """Equal for queries that differ only in instruction, case, spacing or Unicode form."""
-    loose = [
-        "".join(unicodedata.normalize("NFKC", query).casefold().split())
-        for query in strip_instructions(queries.fill_null("")).to_pylist()
-    ]
-    return as_digests(hash128(pa.array(loose, TEXT)))
+_BATCH_BYTES = 1 << 20
+_LEADING_ID = r"^\s*(\S*\d\S*\s|[^\s]+\t)"
 
 
 @dataclass(frozen=True)
 class EvaluationSet:
     name: str
+    files: list[SourceFile]
     digests: Array
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.digests.tobytes()).hexdigest()
+        return hashlib.sha256(self.digests.data).hexdigest()
 
 
-def _lines(path: Path) -> Iterator[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file:
-        yield from file
-
-
-def _written(path: Path) -> Iterator[str]:
-    return (line.removesuffix("\n") for line in _lines(path) if line.strip())
-
-
-def _distinct_digests(queries: Iterable[str]) -> Array:
-    digests, batch, size = [], [], 0
-    for query in queries:
-        batch.append(query)
-        if (size := size + len(query) + 16) >= _BATCH_CHARACTERS:
-            digests.append(query_digests(pa.array(batch, TEXT)))
-            batch, size = [], 0
-    digests.append(query_digests(pa.array(batch, TEXT)))
-    return distinct(digests)
-
-
-def distinct(digests: list[Array]) -> Array:
-    """Sorted, without repeats. `np.unique` would take several times the memory."""
-    joined = np.concatenate(digests)
-    joined.sort()
-    return np.asarray(joined[np.append(True, joined[1:] != joined[:-1])[: len(joined)]])
-
-
-def read_evaluation_set(given: str) -> EvaluationSet:
+def read_evaluation_set(given: str, cache: Cache, executor: Executor) -> EvaluationSet:
     path = Path(given).expanduser()
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
-        if suffix in _OTHER_FORMATS:
-            raise ValueError(f"{suffix} files are not read")
-        if not (first := next(_written(path), None)):
-            raise ValueError("it is empty")
-        if "\0" in first:
-            raise ValueError("it is not UTF-8 text")
-        queries: Iterable[str] = _written(path)
-        if suffix in (".jsonl", ".json") or first.lstrip().startswith('{"'):
-            numbered = enumerate(_lines(path), 1)
-            queries = (_json_query(line, number) for number, line in numbered if line.strip())
-        elif suffix == ".tsv" or all("\t" in line.strip() for line in _written(path)):
-            queries = _tsv_queries(path)
-        return EvaluationSet(printable(path.name), _distinct_digests(queries))
-    except UnicodeError:
-        raise F2LLMError(f"decontaminate: {given} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise F2LLMError(f"decontaminate: {given}: {str(error).rstrip('.')}. {_FORMS}") from None
+        if path.name.lower().endswith(UNREAD_SUFFIXES):
+            raise F2LLMError("its format is not read. Save it as CSV, JSONL or plain lines.")
+        files: list[SourceFile] = (
+            local_origin(path).files if path.is_dir() else [LocalFile.at(path, path.name)]
+        )
+        batches = (texts for file in files for texts in _texts(file, cache, executor))
+        digests = [query_digests(texts.filter(has_text(texts))) for texts in batches]
+        if not sum(map(len, digests)):
+            raise F2LLMError("it is empty. Give a file of queries.")
+    except F2LLMError as error:
+        raise F2LLMError(f"decontaminate: {given}: {error}") from None
+    return EvaluationSet(printable(path.name), files, distinct(digests))
 
 
-def _json_query(line: str, number: int) -> str:
-    try:
-        row = {key.strip().lower(): value for key, value in parse_line(line.encode()).items()}
-    except ValueError as error:
-        raise ValueError(f"line {number}: {error}") from None
-    query = next((row[key] for key in _QUERY_KEYS if key in row), None)
-    if not isinstance(query, str):
-        raise ValueError(f"line {number} has no text under {' or '.join(_QUERY_KEYS)}")
-    return query
+def _texts(file: SourceFile, cache: Cache, executor: Executor) -> Iterator[pa.Array]:
+    name = unpacked_name(file.path).lower()
+    is_json = first_bytes(file, 64).lstrip().startswith(b'{"')
+    if is_json and not suffix_of(file.path):
+        file = replace(file, path=name + ".jsonl" + file.path[len(name) :])
+    # Lines need not all have the same number of cells, and the first may not be a header.
+    if as_lines := name.endswith((".tsv", ".csv")) or not suffix_of(file.path):
+        yield from _line_texts(file, "," if name.endswith(".csv") else "\t")
+    if suffix_of(file.path):
+        (table,) = try_tables([file], cache, executor)
+        if isinstance(table, Table) or not (as_lines and name.endswith(".tsv")):
+            yield from _cells(require_table(table))
 
 
-def _tsv_queries(path: Path) -> Iterator[str]:
-    """Some writers quote fields and others leave quotes as text, so both readings count."""
-
-    def unquoted() -> Iterator[list[str]]:
-        return (line.split("\t") for line in _written(path))
-
-    def quoted() -> Iterator[list[str]]:
-        reader = csv.reader(_lines(path), delimiter="\t", strict=True)
-        return (row for row in reader if "".join(row).strip())
-
-    try:
-        rows = quoted if sum(1 for _ in quoted()) else unquoted
-    except csv.Error:
-        rows = unquoted
-    column = _query_column(list(islice(rows(), 1000)))
-    for row in rows():
-        if len(row) <= column:
-            raise ValueError(f"the line {' '.join(row)[:40]!r} has no column {column + 1}")
-        yield row[column]
-    yield from (row[column] for row in unquoted() if column < len(row))
+def _cells(table: Table) -> Iterator[pa.Array]:
+    for name, each in table.index.fields.items():
+        if each.holds == "text":
+            with suppress(ValueError):
+                for _, columns in table.read({name: ValueType.TEXTS}, table.groups):
+                    yield columns[name].flatten()
 
 
-def _query_column(rows: list[list[str]]) -> int:
-    header = [cell.strip().lower() for cell in rows[0]]
-    column = next((header.index(key) for key in _QUERY_KEYS if key in header), None)
-    if column is None:
-        filled = sorted({place for row in rows for place, cell in enumerate(row) if cell.strip()})
-        # Ids are single words, so a column with spaces in it is text.
-        worded = [
-            place
-            for place in filled
-            if any(len(row[place].split()) > 1 for row in rows[1:] or rows if place < len(row))
-        ]
-        if len(filled) < 2:
-            raise ValueError("it has no tab between an id and a query; name plain lines .txt")
-        if len(worded) > 1 or (not worded and len(filled) > 2):
-            raise ValueError("it is unclear which column holds the queries; name it `query`")
-        column = (worded or filled)[-1]
-    return column
+def _line_texts(file: SourceFile, delimiter: str) -> Iterator[pa.Array]:
+    with opened(file) as stream:
+        reader = io.TextIOWrapper(stream, "utf-8")
+        try:
+            while batch := reader.readlines(_BATCH_BYTES):
+                if "\0" in batch[0]:
+                    raise UnicodeError
+                lines = pa.array(batch, TEXT)
+                bare = pc.replace_substring_regex(lines, _LEADING_ID, "")
+                cells = (
+                    pc.split_pattern(lines, delimiter).flatten() if delimiter == "\t" else lines[:0]
+                )
+                yield pa.concat_arrays([lines, bare, cells]).unique()
+        except UnicodeError:
+            raise F2LLMError("it is not UTF-8 text. Save it as UTF-8.") from None

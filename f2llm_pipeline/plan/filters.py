@@ -1,14 +1,17 @@
 """What acts on usable rows before sampling: decontaminate, dedupe, max_per_source, holdout."""
 
+from collections import defaultdict
+from functools import partial
+from itertools import chain, groupby
+
 import numpy as np
 
-from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.errors import F2LLMError
-from f2llm_pipeline.plan.evaluation import distinct
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.reservoir import Reservoir
 from f2llm_pipeline.plan.statistics import PairDigests, QueryDigests
 from f2llm_pipeline.rows.counts import Fate
+from f2llm_pipeline.rows.queries import distinct, is_among
 
 _DIGESTS_A_PASS = 1 << 20
 
@@ -16,8 +19,7 @@ _DIGESTS_A_PASS = 1 << 20
 def apply_filters(ledger: Ledger) -> None:
     job = ledger.job
     if job.evaluation_sets:
-        digests = [evaluation.digests for evaluation in job.evaluation_sets]
-        _drop_queries(ledger, digests, Fate.CONTAMINATED)
+        _decontaminate(ledger)
     if job.recipe.dedupe:
         _drop_duplicates(ledger)
     if job.recipe.max_per_source != "all":
@@ -26,12 +28,13 @@ def apply_filters(ledger: Ledger) -> None:
         _hold_out(ledger, job.recipe.holdout)
 
 
-def _drop_queries(ledger: Ledger, digests: list[Array], fate: Fate) -> None:
-    banned = distinct(digests)
+def _decontaminate(ledger: Ledger) -> None:
     for block in ledger.blocks():
-        queries = block.statistic(QueryDigests())
-        nearest = banned[np.searchsorted(banned, queries).clip(max=len(banned) - 1)]
-        ledger.fates[block.places[nearest == queries]] = fate
+        queries = block.statistic(QueryDigests(punctuation_counts=False))
+        for number, evaluation in enumerate(ledger.job.evaluation_sets):
+            matching = block.places[is_among(queries, evaluation.digests)]
+            ledger.fates[matching] = Fate.CONTAMINATED
+            ledger.evaluation_matches[number] += len(matching)
 
 
 def _drop_duplicates(ledger: Ledger) -> None:
@@ -49,11 +52,16 @@ def _drop_duplicates(ledger: Ledger) -> None:
 
 
 def _cap_sources(ledger: Ledger, cap: int) -> None:
-    for name in {file.name for file in ledger.job.source.files}:
-        reservoir = Reservoir(cap)
-        for block in ledger.blocks(source=name):
-            reservoir.offer(block.keys("cap"), block.places)
+    reservoirs: dict[str, Reservoir] = defaultdict(partial(Reservoir, cap))
+    last_files = {name: file for file in ledger.job.source.files for name in file.sources}
+    for file, blocks in groupby(ledger.blocks(), lambda block: block.file):
+        for name, block in chain.from_iterable(block.by_source() for block in blocks):
+            reservoirs[name].offer(block.keys("cap"), block.places)
             ledger.fates[block.places] = Fate.OVER_SOURCE_CAP
+        # Settled as soon as can be, so that few reservoirs are held at once.
+        for name in [name for name in reservoirs if last_files[name] is file]:
+            ledger.fates[reservoirs.pop(name).chosen()] = Fate.TRAIN
+    for reservoir in reservoirs.values():
         ledger.fates[reservoir.chosen()] = Fate.TRAIN
 
 
@@ -67,5 +75,8 @@ def _hold_out(ledger: Ledger, rows: int) -> None:
             "eligible rows. Lower holdout."
         )
     ledger.fates[reservoir.chosen()] = Fate.VALIDATION
-    digests = [block.statistic(QueryDigests()) for block in ledger.blocks(Fate.VALIDATION)]
-    _drop_queries(ledger, digests, Fate.SHARES_VALIDATION_QUERY)
+    queries = QueryDigests(punctuation_counts=True)
+    held_out = distinct([block.statistic(queries) for block in ledger.blocks(Fate.VALIDATION)])
+    for block in ledger.blocks():
+        shared = is_among(block.statistic(queries), held_out)
+        ledger.fates[block.places[shared]] = Fate.SHARES_VALIDATION_QUERY

@@ -1,7 +1,7 @@
 """A job: one config's recipe, bound to an opened source and all else that decides its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,19 +15,21 @@ from f2llm_pipeline.plan.evaluation import EvaluationSet, read_evaluation_set
 from f2llm_pipeline.plan.lengths import Tokenizer, find_tokenizer
 from f2llm_pipeline.plan.shards import Shard, shards_of
 from f2llm_pipeline.recipe.options import Recipe
-from f2llm_pipeline.recipe.presets import OWL, SAMPLE, Preset, find_preset
-from f2llm_pipeline.recipe.resolve import resolve
-from f2llm_pipeline.rows.canonical import canonical_schema
+from f2llm_pipeline.recipe.presets import OWL, Preset, find_preset
+from f2llm_pipeline.recipe.resolve import parse_option, resolve
+from f2llm_pipeline.rows.canonical import LABELS, canonical_schema
 from f2llm_pipeline.rows.counts import Fate
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.base import Schema
-from f2llm_pipeline.sources.locate import SourceName, locate
+from f2llm_pipeline.sources.locate import SourceName, is_sample, locate
 from f2llm_pipeline.sources.source import Source, open_source
+from f2llm_pipeline.sources.stored import pick_stored
 from f2llm_pipeline.storage.origin import Origin
 
 
 @dataclass(frozen=True)
 class Job:
+    name: str  # the preset's, or that of a config that the source holds
     preset: Preset
     recipe: Recipe
     source: Source
@@ -44,7 +46,9 @@ class Job:
             {name: value for name, value in self.recipe.as_dict().items() if name not in led_to},
             self.source.fingerprint,
             self.tokenizer and self.tokenizer.fingerprint,
-            sorted(evaluation.fingerprint for evaluation in self.evaluation_sets),
+            sorted(
+                (evaluation.name, evaluation.fingerprint) for evaluation in self.evaluation_sets
+            ),
         )
 
     @cached_property
@@ -58,7 +62,12 @@ class Job:
     @property
     def splits(self) -> dict[str, Fate]:
         both = {"train": Fate.TRAIN, "validation": Fate.VALIDATION}
-        return both if self.recipe.holdout else {"train": Fate.TRAIN}
+        stored = any(file.split == "validation" for file in self.source.files)
+        return both if self.recipe.holdout or stored else {"train": Fate.TRAIN}
+
+    @property
+    def writes_scores(self) -> bool:
+        return self.source.form.is_scored and self.recipe.scores == "keep"
 
     @property
     def schema(self) -> Schema:
@@ -67,8 +76,8 @@ class Job:
     @property
     def no_rows(self) -> pa.Table:
         """An empty canonical batch, whose views have the types of the output."""
-        layout, with_prompt = self.source.layout, self.source.files[0].with_prompt
-        return canonical_schema(layout.is_scored, layout.has_language, with_prompt).empty_table()
+        labels = (*LABELS, *self.source.form.optional_labels)
+        return canonical_schema(self.writes_scores, labels).empty_table()
 
     @property
     def columns(self) -> pa.Schema:
@@ -93,28 +102,65 @@ class JobOpener:
     def open(
         self, name: str | None, options: Mapping[str, Any], measures_lengths: bool = False
     ) -> Job:
-        preset = find_preset(name)
-        where = preset.source if self._source is None else self._source
-        recipe = resolve(preset, options, on_sample=where == SAMPLE)
+        preset, origin, recipe = self._resolve(name, options)
         counting = (recipe.tokenizer, recipe.max_length) != (Recipe.tokenizer, Recipe.max_length)
         if counting and not (recipe.length_edges or measures_lengths):
             raise F2LLMError(
                 f"tokenizer and max_length apply only to length bins, and {preset.name} has none. "
                 "Leave them out, or give length_edges."
             )
-        evaluation_sets = [read_evaluation_set(path) for path in recipe.decontaminate]
+        cache, executor = self._cache, self._executor
+        evaluation = [read_evaluation_set(path, cache, executor) for path in recipe.decontaminate]
         tokenizer = find_tokenizer(recipe.tokenizer, self._token) if recipe.length_edges else None
+        source = open_source(origin, recipe, cache, executor)
+        if "neg_k" not in options and not origin.config:
+            recipe = _no_wider_than(source, recipe)
+        _refuse_unfit(source, recipe)
+        return Job(
+            origin.config or preset.name, preset, recipe, source, tokenizer, evaluation, cache
+        )
 
-        scored_sample = where == SAMPLE and (preset.source == OWL or bool(recipe.score_users))
-        if (key := (where, scored_sample)) not in self._origins:
+    def _origin(self, where: SourceName, scored_sample: bool = False) -> Origin:
+        if (key := (where if self._source is None else None, scored_sample)) not in self._origins:
             found = locate(where, self._revision, self._token, self._cache, scored_sample)
             self._origins[key] = found
-        source = open_source(self._origins[key], recipe, self._cache, self._executor)
-        if recipe.score_users and not source.layout.is_scored:
-            raise F2LLMError(
-                f"{' and '.join(recipe.score_users)} needs teacher scores, and "
-                f"{source.files[0].path} ({source.layout.title} data) has none. "
-                "Use a scored source, or change the option"
-                + (' to "off".' if recipe.nv_threshold != "off" else ".")
-            )
-        return Job(preset, recipe, source, tokenizer, evaluation_sets, self._cache)
+        return self._origins[key]
+
+    def _resolve(
+        self, name: str | None, options: Mapping[str, Any]
+    ) -> tuple[Preset, Origin, Recipe]:
+        parsed = {option: parse_option(option, value) for option, value in options.items()}
+        if self._source is not None and not is_sample(self._source):
+            whole = self._origin(self._source)
+            if stored := pick_stored(whole, name, parsed.get("include", Recipe.include)):
+                recipe = resolve(replace(stored.preset, options={}), stored.options(parsed))
+                return stored.preset, stored.origin(whole, recipe.schema), recipe
+        preset = find_preset("full" if name is None and self._source is not None else name)
+        where = preset.source if self._source is None else self._source
+        recipe = resolve(preset, parsed, on_sample=is_sample(where))
+        scored_sample = is_sample(where) and (preset.source == OWL or bool(recipe.score_users))
+        return preset, self._origin(where, scored_sample), recipe
+
+
+def _no_wider_than(source: Source, recipe: Recipe) -> Recipe:
+    """Triplets should not be made seven wide by repeating their one negative."""
+    widths = [file.layout.negative_columns for file in source.files if not file.fate_of_all(recipe)]
+    if recipe.traits.fixed_width and widths and all(widths):
+        return replace(recipe, neg_k=min(int(recipe.neg_k), max(widths)))
+    return recipe
+
+
+def _refuse_unfit(source: Source, recipe: Recipe) -> None:
+    if recipe.min_negatives and not any(file.layout.has_negatives for file in source.files):
+        unused = ", ".join(source.columns.get("unused", ()))
+        raise F2LLMError(
+            f"{source.files[0].path} has no negatives. Find some with `f2llm-tevatron mine`, "
+            "or add --neg-k 0 for plain pairs."
+            + f" If they are in one of {unused}, add --columns negatives=NAME."
+            * bool(unused)
+        )
+    if recipe.holdout and any(file.split == "validation" for file in source.files):
+        raise F2LLMError(
+            f"{source.origin.config} already has a validation split. Leave holdout out, or add "
+            "--exclude '*validation*'."
+        )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.hashing import row_keys
 from f2llm_pipeline.plan.job import Job
-from f2llm_pipeline.plan.statistics import RowStatistic, Usability
+from f2llm_pipeline.plan.statistics import RowStatistic, SourceNumbers, Usability
 from f2llm_pipeline.rows.counts import Fate, count_fates
-from f2llm_pipeline.sources.source import RowFile
+from f2llm_pipeline.sources.row_file import RowFile
 
 _BLOCK_ROWS = 1 << 19
 
@@ -32,6 +32,18 @@ class Block:
     def statistic(self, statistic: RowStatistic) -> Array:
         return np.asarray(statistic.load(self.file, self.job.cache)[self.rows])
 
+    def by_source(self) -> Iterator[tuple[str, "Block"]]:
+        if len(self.file.sources) == 1:
+            yield self.file.sources[0], self
+            return
+        numbers = self.statistic(SourceNumbers(self.file.sources))
+        order = np.argsort(numbers, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            yield (
+                self.file.sources[numbers[own[0]]],
+                replace(self, rows=self.rows[own], places=self.places[own]),
+            )
+
 
 class Ledger:
     """Starts from each row's usability. Rows that are still TRAIN are in the running."""
@@ -44,18 +56,19 @@ class Ledger:
         usability = Usability.under(job.recipe)
         for file, fates in zip(files, self.by_file(), strict=True):
             fates[:] = file.fate_of_all(job.recipe) or usability.load(file, job.cache)
+            if file.split == "validation":
+                fates[fates == Fate.TRAIN] = Fate.VALIDATION
+        self.evaluation_matches = [0] * len(job.evaluation_sets)
 
     def by_file(self) -> list[Array]:
         return np.split(self.fates, self._starts[1:-1])
 
-    def blocks(self, *fates: Fate, source: str | None = None) -> Iterator[Block]:
+    def blocks(self, *fates: Fate) -> Iterator[Block]:
         """The rows with one of these fates (TRAIN if none is given), a bounded block at a time."""
         wanted = np.isin(np.arange(len(Fate)), fates or [Fate.TRAIN])
         for file, start, own in zip(
             self.job.source.files, self._starts, self.by_file(), strict=False
         ):
-            if source is not None and file.name != source:
-                continue
             for first in range(0, len(own), _BLOCK_ROWS):
                 rows = first + np.flatnonzero(wanted[own[first : first + _BLOCK_ROWS]])
                 if len(rows):
@@ -63,7 +76,11 @@ class Ledger:
 
     def counts(self) -> Counter[str]:
         # File by file, because counting widens each byte to eight.
-        return sum(map(count_fates, self.by_file()), Counter())
+        return sum(map(count_fates, self.by_file()), Counter(self.job.source.dropped))
+
+    def evaluation_files(self) -> dict[str, dict[str, int]]:
+        sets = zip(self.job.evaluation_sets, self.evaluation_matches, strict=True)
+        return {each.name: {"queries": len(each.digests), "matches": rows} for each, rows in sets}
 
     def running(self) -> int:
         return self.counts()["train"]

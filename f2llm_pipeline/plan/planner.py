@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -18,12 +19,13 @@ from f2llm_pipeline.plan.statistics import (
     PairDigests,
     QueryDigests,
     RowStatistic,
+    SourceNumbers,
     TokenCounts,
     Usability,
 )
 from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of
 from f2llm_pipeline.rows.summary import Summary
-from f2llm_pipeline.sources.source import RowFile
+from f2llm_pipeline.sources.row_file import RowFile
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Plan:
     selections: dict[str, list[ShardSelection]]  # by split, in source order
     # The drops known beforehand. Without a ledger, the others are met while converting.
     fates: Counter[str]
-    bins: dict[str, int]
+    bins: dict[str, int] = field(default_factory=dict)
+    evaluation_files: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def files(self) -> list[RowFile]:
@@ -42,19 +45,24 @@ class Plan:
 
     def summary(self, counts: Mapping[str, Sequence[RowCounts]]) -> Summary:
         everything = [count for split in counts.values() for count in split]
-        sources: Counter[str] = Counter()
-        for selection, count in zip(self.selections["train"], counts["train"], strict=True):
-            sources[selection.shard.file.name] += count.fates.get("train", 0)
-        tasks = sum((Counter(count.tasks) for count in counts["train"]), Counter[str]())
+        sources, tasks = Counter[str](), Counter[str]()
+        for count in counts["train"]:
+            sources.update(count.sources)
+            tasks.update(count.tasks)
         return Summary(
-            rows_read=sum(file.rows for file in self.job.source.files),
+            rows_read=self.job.source.rows_read,
             rows_kept=sources.total(),
-            validation_rows=self.job.recipe.holdout,
+            validation_rows=sum(
+                sum(each.sources.values()) for each in counts.get("validation", ())
+            ),
             dropped=drops_of(sum((Counter(count.fates) for count in everything), self.fates)),
             short_rows=sum(count.short_rows for count in everything),
             bins=self.bins,
             sources=dict(+sources),
             tasks=dict(sorted(tasks.items())),
+            columns=self.job.source.columns,
+            skipped_files=self.job.source.skipped_files,
+            evaluation_files=self.evaluation_files,
         )
 
 
@@ -62,11 +70,15 @@ def needs_of(job: Job, *extra: RowStatistic) -> Iterator[Need]:
     statistics: list[RowStatistic] = [Usability.under(job.recipe), *extra]
     if job.tokenizer:
         statistics.append(TokenCounts(job.tokenizer, job.recipe.max_length))
-    if job.recipe.holdout or job.recipe.decontaminate:
-        statistics.append(QueryDigests())
+    if job.recipe.holdout:
+        statistics.append(QueryDigests(punctuation_counts=True))
+    if job.recipe.decontaminate:
+        statistics.append(QueryDigests(punctuation_counts=False))
     if job.recipe.dedupe:
         statistics.append(PairDigests())
-    return ((shards, statistic) for shards in job.shards for statistic in statistics)
+    for file, shards in zip(job.source.files, job.shards, strict=True):
+        own = [SourceNumbers(file.sources)] if len(file.sources) > 1 else []
+        yield from ((shards, statistic) for statistic in (*statistics, *own))
 
 
 def decide(job: Job) -> tuple[Ledger, Supply | None]:
@@ -85,6 +97,8 @@ def _require_rows(ledger: Ledger) -> None:
         raise F2LLMError(
             f"The source has no usable rows ({reasons}). Check its data, and the options that drop "
             "rows: tasks, min_negatives, nv_threshold, decontaminate, holdout."
+            + " To read rows whatever their split column says, add --columns split=."
+            * ("evaluation_split" in dict(drops))
         )
 
 
@@ -113,18 +127,18 @@ def _from_ledger(job: Job) -> Plan:
     bins = {}
     if supply and job.recipe.length_edges:
         bins = dict(zip(bin_labels(job.recipe.length_edges), supply.quotas, strict=True))
-    return Plan(job, selections, ledger.counts(), bins)
+    return Plan(job, selections, ledger.counts(), bins, ledger.evaluation_files())
 
 
 def _every_row(job: Job) -> Plan:
-    fates: Counter[str] = Counter()
+    fates = Counter(job.source.dropped)
     for file in job.source.files:
         if fate := file.fate_of_all(job.recipe):
             fates[fate.name.lower()] += file.rows
-    selections = [
-        ShardSelection(shard, job.recipe, None) for shards in job.shards for shard in shards
-    ]
-    return Plan(job, {"train": selections}, fates, {})
+    selections: dict[str, list[ShardSelection]] = {split: [] for split in job.splits}
+    for shard in chain.from_iterable(job.shards):
+        selections[shard.file.split].append(ShardSelection(shard, job.recipe, None))
+    return Plan(job, selections, fates)
 
 
 def require_a_row(plan: Plan, executor: Executor) -> None:

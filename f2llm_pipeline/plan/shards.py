@@ -6,10 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from f2llm_pipeline.base.arrays import Array, cut_by_weight
+from f2llm_pipeline.base.arrays import cut_by_weight
 from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.executors import Task
-from f2llm_pipeline.sources.source import RowFile, Source
+from f2llm_pipeline.formats.tables import rows_of
+from f2llm_pipeline.sources.row_file import RowFile
+from f2llm_pipeline.sources.source import Source
 
 T = TypeVar("T")
 
@@ -17,7 +19,6 @@ T = TypeVar("T")
 _SHARDS_WANTED = 32
 _SMALLEST_SHARD_BYTES = 1 << 20
 _LARGEST_SHARD_BYTES = 1 << 30
-_TYPICAL_PASSAGES = 8
 
 
 @dataclass(frozen=True)
@@ -30,39 +31,27 @@ class Shard:
 
     @property
     def rows(self) -> range:
-        return self.file.table.rows_of(self.groups)
+        return rows_of(self.file.layout.group_rows, self.groups)
 
     @property
     def key(self) -> str:
         """Equal for shards that read the same, whichever config they belong to."""
-        return digest(
-            self.file.fingerprint,
-            self.file.first_id,
-            self.file.with_prompt,
-            self.rows.start,
-            self.rows.stop,
-        )
+        return digest(self.file.identity, self.rows.start, self.rows.stop)
 
     def task(self, run: Callable[[], T]) -> Task[T]:
         return Task(run, len(self.rows), self.bytes)
 
 
-def _group_bytes(file: RowFile) -> Array:
-    index = file.table.index
-    joined = sum(store.bytes // store.rows for store in file.layout.text_stores) * _TYPICAL_PASSAGES
-    return np.asarray(np.array(index.group_rows) * joined + index.group_bytes)
-
-
 def shards_of(source: Source) -> list[list[Shard]]:
     """The shards of each file."""
-    sizes = [_group_bytes(file) for file in source.files]
+    sizes = [np.array(file.layout.group_bytes) for file in source.files]
     even_share = sum(int(groups.sum()) for groups in sizes) // _SHARDS_WANTED
     limit = min(max(even_share, _SMALLEST_SHARD_BYTES), _LARGEST_SHARD_BYTES)
     return [
         [
             Shard(file, run, int(groups[run].sum()))
             for run in cut_by_weight(groups, limit)
-            if file.table.rows_of(run)
+            if rows_of(file.layout.group_rows, run)
         ]
         for file, groups in zip(source.files, sizes, strict=True)
     ]

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.hashing import hash128, mix
-from f2llm_pipeline.plan.evaluation import as_digests, query_digests
 from f2llm_pipeline.plan.lengths import Tokenizer
 from f2llm_pipeline.plan.shards import Shard
 from f2llm_pipeline.recipe.options import MAX_PASSAGES, TASKS, NegativeOptions, Recipe
 from f2llm_pipeline.rows.candidates import ABSENT, Candidates
 from f2llm_pipeline.rows.counts import Fate
 from f2llm_pipeline.rows.negatives import judge
-from f2llm_pipeline.sources.source import RowFile
+from f2llm_pipeline.rows.queries import as_digests, query_digests
+from f2llm_pipeline.sources.row_file import RowFile
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,26 @@ class TokenCounts(RowStatistic):
         return self.tokenizer.count(batch.query, self.cap)
 
 
+@dataclass(frozen=True)
 class QueryDigests(RowStatistic):
+    punctuation_counts: bool
+
+    @property
+    def depends_on(self) -> object:
+        return self.punctuation_counts
+
     def of(self, batch: Candidates) -> Array:
-        return query_digests(batch.query)
+        return query_digests(batch.query, self.punctuation_counts)
+
+
+@dataclass(frozen=True)
+class SourceNumbers(RowStatistic):
+    """Each row's place in its file's `sources`."""
+
+    sources: tuple[str, ...]
+
+    def of(self, batch: Candidates) -> Array:
+        return np.asarray(pc.index_in(batch.labels["source"], pa.array(self.sources)), np.uint16)
 
 
 class PairDigests(RowStatistic):

@@ -13,7 +13,6 @@ from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.publish.card_text import section
 from f2llm_pipeline.storage.manifest import CardConfig, Manifest, content_digest
 
-README = "README.md"
 UNFINISHED = "UNFINISHED-run-the-build-again"
 _NEW_BODY = """
 # Hard-negative training data

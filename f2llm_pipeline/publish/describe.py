@@ -121,7 +121,8 @@ def _provenance(job: Job) -> dict[str, Any]:
         "source": {
             "name": origin.name,
             "commit": origin.commit,
-            "layout": job.source.layout.title,
+            "layout": job.source.title,
+            "config": origin.config,
             "files": [file.version for file in job.source.inputs],
         },
         "tokenizer": tokenizer,

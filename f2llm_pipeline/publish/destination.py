@@ -1,6 +1,5 @@
 """What the two kinds of output share: a lock, and a place for unfinished work."""
 
-import logging
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,14 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from f2llm_pipeline.base.cache import digest
-from f2llm_pipeline.base.errors import printable
+from f2llm_pipeline.base.errors import logger, printable
 from f2llm_pipeline.plan.job import Job
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.write.staging import Staging
 from f2llm_pipeline.write.tasks import StagingArea
 
 WORK = ".f2llm-tevatron"
-logger = logging.getLogger("f2llm_tevatron")
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from typing import Any
 from f2llm_pipeline.base import disk
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.integrity import file_sha256, read_json, with_checksum
-from f2llm_pipeline.publish.card import README, Card
+from f2llm_pipeline.publish.card import Card
 from f2llm_pipeline.publish.describe import claimed_globs, config_names, describe
 from f2llm_pipeline.publish.destination import WORK, BuildRequest, Destination
 from f2llm_pipeline.publish.inputs import refuse_touching_inputs
 from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.storage.card_configs import README
 from f2llm_pipeline.storage.manifest import (
     DataFile,
     Manifest,

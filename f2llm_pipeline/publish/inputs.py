@@ -15,9 +15,8 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def _local_inputs(job: Job) -> list[Path]:
-    files = job.source.origin.files
+    files = [*job.source.origin.files, *(f for each in job.evaluation_sets for f in each.files)]
     paths = [Path(file.location) for file in files if isinstance(file, LocalFile)]
-    paths += [Path(given).expanduser() for given in job.recipe.decontaminate]
     if job.tokenizer and job.tokenizer.is_local:
         paths += filter(Path.is_file, Path(job.tokenizer.name).iterdir())
     return paths

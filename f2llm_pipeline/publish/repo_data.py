@@ -6,11 +6,9 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
-from fsspec.utils import glob_translate
-
-from f2llm_pipeline.publish.card import README, Card
+from f2llm_pipeline.publish.card import Card
+from f2llm_pipeline.storage.card_configs import README, files_of_config
 
 _DEFAULT = "default"
 _SUFFIXES = {
@@ -46,24 +44,6 @@ def _is_read_early(path: Path) -> bool:
     return path.suffix in (".py", ".yaml") or path.name == "dataset_infos.json"
 
 
-def _patterns(entry: dict[str, Any]) -> list[str]:
-    """The globs of a card's config, in any of the forms that `data_files` may take."""
-
-    def listed(value: Any) -> list[Any]:
-        return value if isinstance(value, list) else [value]
-
-    files = listed(entry.get("data_files") or "**")
-    paths = (path for f in files for path in listed(f.get("path") if isinstance(f, dict) else f))
-    return [
-        Path(str(entry.get("data_dir") or ""), p).as_posix() for p in paths if isinstance(p, str)
-    ]
-
-
-def _matching(entry: dict[str, Any], paths: Iterable[str]) -> list[str]:
-    patterns = [re.compile(glob_translate(pattern)) for pattern in _patterns(entry)]
-    return sorted(path for path in paths if any(pattern.match(path) for pattern in patterns))
-
-
 def keep_loading(
     card: Card,
     remote: Collection[str],
@@ -85,10 +65,12 @@ def keep_loading(
         problem = None
         if name in names:
             problem = f"has a config {name} that no build wrote. Build with another --config-name"
-        elif caught := _matching(entry, paths):
+        elif caught := files_of_config(entry, paths):
             problem = f"would load our {caught[0]} into its config {name}. Narrow its data_files"
         # `datasets` reads every config of a repo with the reader that the first one needs.
-        elif (files := _matching(entry, remote)) and not any(map(_SUFFIXES[format].search, files)):
+        elif (files := files_of_config(entry, remote)) and not any(
+            map(_SUFFIXES[format].search, files)
+        ):
             problem = (
                 f"holds {files[0]}, and `datasets` cannot load {format} beside it. "
                 "Build with the same --format"

@@ -11,6 +11,11 @@ class Options(TypedDict, total=False):
     """The sources or files to read, by name or glob. Default: *."""
     exclude: str | Iterable[str]
     """The sources or files to leave out, by name or glob. Default: none."""
+    columns: Mapping[str, str | Iterable[str] | None]
+    """Sets the column of a role, with dots for nested fields. An empty name unsets the role.
+    Default: none."""
+    group: bool
+    """Merges the rows of each query, keeping all positives and negatives."""
     task_types: Mapping[str, str]
     """Sets the task type of a source or file. Default: none. Choices: retrieval, clustering,
     classification."""
@@ -57,6 +62,8 @@ class Options(TypedDict, total=False):
     sentence-transformers, pylate, flagembedding."""
     metadata: bool
     """Adds source and task_type to Tevatron rows."""
+    scores: str
+    """Whether teacher scores are written. Default: keep. Choices: keep, drop."""
     score_scale: float
     """Multiplies the scores that are written. Default: 1.0."""
     shuffle: bool

@@ -10,6 +10,10 @@ from f2llm_pipeline.recipe.traits import SCHEMA_TRAITS, SchemaTraits
 MODERNBERT = "answerdotai/ModernBERT-base"
 MAX_PASSAGES = 10_000
 TASKS = ("retrieval", "clustering", "classification")
+ROLES = (
+    *("query", "positives", "negatives", "scores", "positive_scores", "negative_scores", "label"),
+    *("query_id", "prompt", "source", "task_type", "split"),
+)
 
 
 def _option(default: object, parser: parse.Parser, meaning: str) -> Any:
@@ -26,6 +30,14 @@ class ReadOptions:
     exclude: tuple[str, ...] = _option(
         (), parse.set_of(parse.NAME), "The sources or files to leave out, by name or glob."
     )
+    columns: tuple[str, ...] = _option(
+        (),
+        parse.columns_by_role(ROLES),
+        "Sets the column of a role, with dots for nested fields. An empty name unsets the role.",
+    )
+    group: bool = _option(
+        False, parse.FLAG, "Merges the rows of each query, keeping all positives and negatives."
+    )
     task_types: tuple[str, ...] = _option(
         (), parse.mapping_to(parse.one_of(*TASKS)), "Sets the task type of a source or file."
     )
@@ -34,6 +46,13 @@ class ReadOptions:
         parse.one_of("keep", "strip"),
         "Whether texts keep the prefix 'Instruct: ... Query: '.",
     )
+
+    @property
+    def chosen_columns(self) -> dict[str, list[str]]:
+        chosen: dict[str, list[str]] = {}
+        for role, _, column in (pair.partition("=") for pair in self.columns):
+            chosen.setdefault(role, []).extend([column.strip().lower()] if column else [])
+        return chosen
 
     @property
     def strips(self) -> bool:
@@ -82,13 +101,13 @@ class NegativeOptions:
     """Which negatives to keep"""
 
     neg_k: int | Literal["all"] = _option(
-        7, parse.or_word("all", parse.integer(1, MAX_PASSAGES)), "How many negatives a row gets."
+        7, parse.or_word("all", parse.integer(0, MAX_PASSAGES)), "How many negatives a row gets."
     )
     negatives: str = _option(
         "random", parse.one_of("random", "top"), "Takes negatives at random, or the hardest."
     )
     min_negatives: int = _option(
-        1, parse.integer(1, MAX_PASSAGES), "Drops rows with fewer usable negatives than this."
+        1, parse.integer(0, MAX_PASSAGES), "Drops rows with fewer usable negatives than this."
     )
     nv_threshold: float | Literal["off"] = _option(
         "off",
@@ -105,6 +124,9 @@ class OutputOptions:
         "tevatron", parse.one_of(*SCHEMA_TRAITS), "The trainer whose columns the rows get."
     )
     metadata: bool = _option(False, parse.FLAG, "Adds source and task_type to Tevatron rows.")
+    scores: str = _option(
+        "keep", parse.one_of("keep", "drop"), "Whether teacher scores are written."
+    )
     score_scale: float = _option(1.0, parse.positive(), "Multiplies the scores that are written.")
     shuffle: bool = _option(False, parse.FLAG, "Puts the rows of all sources in one seeded order.")
 

@@ -4,7 +4,8 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -128,3 +129,23 @@ def mapping_to(item: Parser) -> Parser:
         return pairs
 
     return Parser(parse, f"Mapping[str, {item.annotation}]", f"NAME={item.metavar}")
+
+
+def columns_by_role(roles: Sequence[str]) -> Parser:
+    """A dict, or `role=column` strings. Only positives and negatives may have several columns."""
+
+    def parse(value: Any) -> tuple[str, ...]:
+        if isinstance(value, Mapping):
+            listed = list_of(Parser(str, "", "")).parse
+            value = [
+                f"{role}={name}" for role, names in value.items() for name in listed(names or "")
+            ]
+        pairs = dict.fromkeys(list_of(NAME).parse(value))
+        named = Counter(pair.partition("=")[0] if "=" in pair else "" for pair in pairs)
+        if not named.keys() <= set(roles):
+            raise ValueError(f"pairs of the form ROLE=COLUMN. The roles are {', '.join(roles)}")
+        if any(n > 1 for role, n in named.items() if role not in ("positives", "negatives")):
+            raise ValueError("one column for each role other than positives and negatives")
+        return tuple(sorted(pairs, key=lambda pair: pair.partition("=")[0]))
+
+    return Parser(parse, "Mapping[str, str | Iterable[str] | None]", "ROLE=COLUMN")

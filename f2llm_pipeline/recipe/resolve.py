@@ -13,19 +13,23 @@ from f2llm_pipeline.recipe.presets import SAMPLE_SIZE, Preset
 
 def resolve(preset: Preset, given: Mapping[str, Any], *, on_sample: bool = False) -> Recipe:
     """The preset with the user's options laid over it."""
-    values = {name: _parse(name, value) for name, value in {**preset.options, **given}.items()}
+    values = {
+        name: parse_option(name, value) for name, value in {**preset.options, **given}.items()
+    }
     if on_sample and "size" in values and "size" not in given:
         values["size"] = SAMPLE_SIZE
     bins = len(values.get("length_edges", ())) + 1
     if "length_weights" not in given and len(values.get("length_weights", ())) != bins:
         values["length_weights"] = ("1",) * bins
+    if values.get("neg_k") == 0:
+        values.setdefault("min_negatives", 0)
     recipe = Recipe(**values)
     _check_bins(recipe)
     _check_schema(recipe)
     return recipe
 
 
-def _parse(name: str, value: Any) -> Any:
+def parse_option(name: str, value: Any) -> Any:
     if name not in OPTIONS:
         close = difflib.get_close_matches(name, OPTIONS, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(OPTIONS)}."
@@ -62,6 +66,13 @@ def _check_schema(recipe: Recipe) -> None:
     schema, traits = f'schema="{recipe.schema}"', recipe.traits
     if traits.fixed_width and recipe.neg_k == "all":
         raise F2LLMError(f'{schema} has a fixed width, so neg_k="all" cannot apply. Give a number.')
+    if traits.fixed_width and recipe.neg_k and not recipe.min_negatives:
+        raise F2LLMError(
+            f"{schema} has a fixed width, so every row needs a negative. Leave min_negatives out."
+        )
+    if recipe.scores == "drop" and (traits.needs_scores or recipe.score_scale != 1):
+        needing = schema if traits.needs_scores else "score_scale"
+        raise F2LLMError(f'{needing} needs scores, so scores="drop" cannot apply. Leave it out.')
     if recipe.metadata and not traits.has_ids:
         raise F2LLMError(
             f"metadata cannot apply to {schema}, whose trainer would misread the extra columns. "

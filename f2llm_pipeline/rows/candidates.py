@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from f2llm_pipeline.base.arrays import Array, to_mask
-from f2llm_pipeline.base.hashing import sketch
+from f2llm_pipeline.base.hashing import md5_hex, sketch
 from f2llm_pipeline.recipe.options import ReadOptions
+from f2llm_pipeline.rows.counts import Fate
 from f2llm_pipeline.rows.instructions import strip_instructions
 
 ABSENT = -1
@@ -42,6 +43,20 @@ class Passages:
             docid = pc.if_else(pc.equal(emitted, text), docid, None)
         return cls(emitted, np.maximum(sketch(emitted), 1) * has_text(emitted), docid, title)
 
+    def take(self, indices: Array) -> "Passages":
+        docid, title = (
+            None if each is None else each.take(indices) for each in (self.docid, self.title)
+        )
+        return Passages(self.text.take(indices), self.sketches[indices], docid, title)
+
+    def named_ids(self) -> pa.Array:
+        if self.docid is None:
+            return md5_hex(self.text)
+        if not self.docid.null_count:
+            return self.docid
+        unnamed = self.docid.is_null()
+        return pc.replace_with_mask(self.docid, unnamed, md5_hex(self.text.filter(unnamed)))
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -56,6 +71,8 @@ class Candidates:
     positions: Array | None = None
     positive_scores: Array | None = None  # NaN where missing
     negative_scores: Array | None = None
-    in_evaluation_split: Array | None = None
-    # Any of query_id, prompt, language, source and task_type. `RowFile` fills in the rest.
+    # A layout gives the labels that its file has, and `RowFile` fills in the rest and what follows.
     labels: dict[str, pa.Array] = field(default_factory=dict)
+    dropped: dict[Fate, Array] = field(default_factory=dict)  # masks over the rows
+    verbatim: bool = False  # empty and repeated texts stay
+    ids_need_source: bool = False  # docids are unique only within a source

@@ -1,16 +1,19 @@
 """The canonical batch: the finished rows that every schema is a view of."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import TEXT, Array, to_lists
-from f2llm_pipeline.base.hashing import derive, hash64, md5_hex
+from f2llm_pipeline.base.arrays import TEXT, Array, repeated, to_lists
+from f2llm_pipeline.base.hashing import derive, hash64
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.rows.candidates import Candidates, Passages
 from f2llm_pipeline.rows.negatives import Choice
 
-LABELS = ("query_id", "prompt", "language", "source", "task_type")
+LABELS = ("query_id", "source", "task_type")
 
 
 def passage_type(scored: bool) -> pa.DataType:
@@ -18,9 +21,7 @@ def passage_type(scored: bool) -> pa.DataType:
     return pa.struct([*fields, ("score", pa.float64())] if scored else fields)
 
 
-def canonical_schema(scored: bool, with_language: bool, with_prompt: bool) -> pa.Schema:
-    optional = {"language": with_language, "prompt": with_prompt}
-    labels = [name for name in LABELS if optional.get(name, True)]
+def canonical_schema(scored: bool, labels: Iterable[str]) -> pa.Schema:
     return pa.schema(
         [("row", pa.int64())]
         + [(name, pa.string()) for name in (*labels, "query")]
@@ -35,33 +36,31 @@ def assemble(batch: Candidates, choice: Choice, kept: Array, recipe: Recipe) -> 
         "query": batch.query.take(kept),
         **{name: values.take(kept) for name, values in batch.labels.items()},
     }
+    scored = batch.positive_scores is not None and recipe.scores == "keep"
     for name, indices, scores, chosen in (
         ("positives", batch.positives, batch.positive_scores, choice.positives[kept]),
         ("negatives", batch.negatives, batch.negative_scores, choice.negatives[kept]),
     ):
-        fields = _passage_fields(batch.passages, indices[kept][chosen], recipe)
-        if scores is not None:
+        passages, counts = batch.passages.take(indices[kept][chosen]), chosen.sum(axis=1)
+        if batch.ids_need_source and passages.docid is not None:
+            sources = columns["source"].take(np.repeat(np.arange(len(kept)), counts))
+            docid = pc.binary_join_element_wise(sources, passages.docid, pa.scalar(":", TEXT))
+            passages = replace(passages, docid=docid)
+        fields = _passage_fields(passages, recipe)
+        if scored and scores is not None:
             fields.append(pa.array(scores[kept][chosen] * recipe.score_scale))
-        passages = pa.StructArray.from_arrays(fields, fields=list(passage_type(scores is not None)))
-        columns[name] = to_lists(passages, chosen.sum(axis=1))
-    schema = canonical_schema(
-        batch.positive_scores is not None, "language" in columns, "prompt" in columns
-    )
+        structs = pa.StructArray.from_arrays(fields, fields=list(passage_type(scored)))
+        columns[name] = to_lists(structs, counts)
+    schema = canonical_schema(scored, batch.labels)
     return pa.table([columns[field.name].cast(field.type) for field in schema], schema=schema)
 
 
-def _passage_fields(pool: Passages, indices: Array, recipe: Recipe) -> list[pa.Array]:
-    text = pool.text.take(indices)
-    blank = pa.repeat(pa.scalar("", TEXT), len(indices))
-    title = blank if pool.title is None else pool.title.take(indices).fill_null("")
-    if not recipe.traits.has_ids:
-        docid = blank  # hashing is a fifth of the work, and these schemas have no ids
-    elif pool.docid is None:
-        docid = md5_hex(text)
-    elif (docid := pool.docid.take(indices)).null_count:
-        unnamed = docid.is_null()
-        docid = pc.replace_with_mask(docid, unnamed, md5_hex(text.filter(unnamed)))
-    return [field.cast(pa.string()) for field in (docid, title, text)]
+def _passage_fields(passages: Passages, recipe: Recipe) -> list[pa.Array]:
+    blank = repeated("", len(passages.text))
+    title = blank if passages.title is None else passages.title.fill_null("")
+    # Hashing is a fifth of the work, so it is left out where the schema has no ids.
+    docid = passages.named_ids() if recipe.traits.has_ids else blank
+    return [field.cast(pa.string()) for field in (docid, title, passages.text)]
 
 
 def checksum(table: pa.Table) -> int:
@@ -77,5 +76,6 @@ def checksum(table: pa.Table) -> int:
         for field in batch[name].flatten().flatten():
             is_score = pa.types.is_floating(field.type)
             passages = derive(passages, field.to_numpy().view("u8") if is_score else hash64(field))
-        sums = derive(sums, np.add.reduceat(passages, offsets[:-1]))
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(passages)])
+        sums = derive(sums, np.diff(running[offsets]))
     return int(sums.sum(dtype=np.uint64))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -13,18 +13,20 @@ class Fate(IntEnum):
     """A row is counted under the first reason that drops it."""
 
     TRAIN = 0
-    VALIDATION = 1
-    EVALUATION_SPLIT = 2
-    OTHER_TASK = 3
-    UNUSABLE_QUERY = 4
-    UNUSABLE_POSITIVE = 5
-    MISSING_SCORE = 6
-    TOO_FEW_NEGATIVES = 7
-    CONTAMINATED = 8
-    DUPLICATE = 9
-    OVER_SOURCE_CAP = 10
-    SHARES_VALIDATION_QUERY = 11
-    NOT_SAMPLED = 12
+    VALIDATION = auto()
+    EVALUATION_SPLIT = auto()
+    EXCLUDED_SOURCE = auto()
+    MERGED = auto()
+    OTHER_TASK = auto()
+    UNUSABLE_QUERY = auto()
+    UNUSABLE_POSITIVE = auto()
+    MISSING_SCORE = auto()
+    TOO_FEW_NEGATIVES = auto()
+    CONTAMINATED = auto()
+    DUPLICATE = auto()
+    OVER_SOURCE_CAP = auto()
+    SHARES_VALIDATION_QUERY = auto()
+    NOT_SAMPLED = auto()
 
 
 def count_fates(fates: Array) -> Counter[str]:
@@ -44,3 +46,4 @@ class RowCounts:
     fates: dict[str, int] = field(default_factory=dict)
     short_rows: int = 0
     tasks: dict[str, int] = field(default_factory=dict)
+    sources: dict[str, int] = field(default_factory=dict)

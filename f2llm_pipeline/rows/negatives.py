@@ -32,7 +32,16 @@ def judge(
     indices = np.hstack([batch.positives, batch.negatives])
     sketches = np.zeros(indices.shape, np.uint64)
     sketches[indices != ABSENT] = batch.passages.sketches[indices[indices != ABSENT]]
-    written, negatives = sketches[:, :width] != 0, sketches[:, width:] != 0
+    usable, has_query = sketches != 0, has_text(batch.query)
+    if batch.verbatim:
+        usable = (
+            np.append(to_mask(batch.passages.text.is_valid()), False)[indices]
+            if batch.passages.text.null_count
+            else indices != ABSENT
+        )
+        has_query = to_mask(batch.query.is_valid())
+        sketches[:] = 0  # so that none counts as a repeat
+    written, negatives = usable[:, :width], usable[:, width:]
     positives = written
     if batch.positive_scores is not None and batch.negative_scores is not None:
         positives = written & np.isfinite(batch.positive_scores)
@@ -50,17 +59,16 @@ def judge(
     negatives[rows[:, None], order] &= ~(repeated & (walked != _NO_CODE))
 
     reasons = {
-        Fate.EVALUATION_SPLIT: batch.in_evaluation_split,
+        **batch.dropped,
         Fate.OTHER_TASK: ~to_mask(pc.is_in(batch.labels["task_type"], pa.array(tasks))),
-        Fate.UNUSABLE_QUERY: ~has_text(batch.query),
+        Fate.UNUSABLE_QUERY: ~has_query,
         Fate.UNUSABLE_POSITIVE: ~written.any(axis=1),
         Fate.MISSING_SCORE: ~positives.any(axis=1),
         Fate.TOO_FEW_NEGATIVES: negatives.sum(axis=1) < options.min_negatives,
     }
     fates = np.full(len(batch.rows), Fate.TRAIN, np.uint8)
     for fate, applies in reversed(reasons.items()):
-        if applies is not None:
-            fates[applies] = fate
+        fates[applies] = fate
     return Choice(fates, positives, negatives)
 
 

@@ -15,11 +15,17 @@ from f2llm_pipeline.schemas.training import TEMPERATURE, BuiltConfig, length_fla
 
 # Its trainer turns off in-batch negatives for a listed file or folder whose name ends in this.
 NO_IN_BATCH = "no_in_batch_neg"
+_LONGEST_STEM = 120
 
 
-def _file_stem(source: str) -> str:
+def _file_stems(names: pa.Array) -> pa.Array:
     """Stock loading reads a path as a glob inside a URL, so only plain characters are safe."""
-    return re.sub(r"[^\w+-]|^_", lambda found: f"-{ord(found[0]):x}", source)
+    coded = names.dictionary_encode()
+    stems = [
+        re.sub(r"[^\w+-]|^_", lambda found: f"-{ord(found[0]):x}", name)[:_LONGEST_STEM]
+        for name in coded.dictionary.to_pylist()
+    ]
+    return pa.array(stems).take(coded.indices)
 
 
 def _folder(config: str, split: str, labelled: bool) -> str:
@@ -33,13 +39,15 @@ class FlagEmbedding(Schema):
         columns |= {side: each(lists, titled) for side, lists in sides.items()}
         if is_scored(rows):
             columns |= {f"{side}_scores": each(lists, scores_of) for side, lists in sides.items()}
-        return columns | ({"prompt": rows["prompt"]} if "prompt" in rows else {})
+        return columns | {name: rows[name] for name in ("prompt", "type") if name in rows}
 
     def file_groups(self, rows: Columns, in_folder: bool) -> pa.Array | None:
         labelled = pc.not_equal(rows["task_type"], "retrieval")
         if in_folder:
-            sources = rows["source"].dictionary_encode()
-            stems = pa.array(map(_file_stem, sources.dictionary.to_pylist())).take(sources.indices)
+            stems = _file_stems(rows["source"])
+            if "type" in rows:  # the rows of a batch must agree on it
+                typed = pc.binary_join_element_wise(stems, _file_stems(rows["type"]), ".")
+                stems = pc.if_else(pc.equal(rows["type"], "normal"), stems, typed)
             return pc.binary_join_element_wise(
                 stems, pc.if_else(labelled, f".{NO_IN_BATCH}", ""), ""
             )
@@ -73,10 +81,11 @@ class FlagEmbedding(Schema):
             "FlagEmbedding.finetune.embedder.encoder_only.base",
             ["--sentence_pooling_method", "mean", "--temperature", TEMPERATURE],
             length_flags(built),
-            # Only in this mode does it heed the folder's name.
-            ["--same_dataset_within_batch", True] * bool(built.labelled_rows),
+            # Only in this mode does it heed the folder's name, or a row's type.
+            ["--same_dataset_within_batch", True]
+            * bool(built.labelled_rows or "type" in built.optional_labels),
             # With neither this nor a prompt, that mode puts "None" before each query.
-            [] if built.has_prompts else ["--query_instruction_for_retrieval", ""],
+            [] if "prompt" in built.optional_labels else ["--query_instruction_for_retrieval", ""],
             ["--knowledge_distillation", True] * distils,
             ["--train_data", *data],
             comments=[hint] * (built.is_scored and not distils),

@@ -38,7 +38,7 @@ def fixed_width(rows: Columns, recipe: Recipe) -> pa.Array:
     positive_counts, counts = list_lengths(rows["positives"]), list_lengths(rows["negatives"])
     first_positive = np.cumsum(positive_counts) - positive_counts
     first_negative = len(positives) + np.cumsum(counts) - counts
-    cycled = first_negative[:, None] + np.arange(int(recipe.neg_k)) % counts[:, None]
+    cycled = first_negative[:, None] + np.arange(int(recipe.neg_k)) % counts.clip(1)[:, None]
     indices = np.column_stack([first_positive, cycled])
     passages = pa.concat_arrays([positives, negatives]).take(indices.ravel())
     return to_lists(passages, np.full(len(indices), indices.shape[1]))

@@ -22,7 +22,7 @@ class BuiltConfig:
     is_folder: bool
     recipe: Recipe
     is_scored: bool
-    has_prompts: bool
+    optional_labels: tuple[str, ...]
     summary: Summary
 
     @property

@@ -1,199 +1,254 @@
 """An opened source: its files of rows, in order, ready to be planned and read."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate
+from fnmatch import fnmatchcase
+from typing import cast
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from f2llm_pipeline.base.arrays import TEXT, Array
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError
-from f2llm_pipeline.base.integrity import write_json
 from f2llm_pipeline.executors import Executor
-from f2llm_pipeline.formats.columns import ValueType
-from f2llm_pipeline.formats.tables import Table, open_tables
-from f2llm_pipeline.recipe.options import TASKS, ReadOptions, Recipe
-from f2llm_pipeline.recipe.presets import PRESETS
-from f2llm_pipeline.rows.candidates import Candidates
-from f2llm_pipeline.rows.counts import Fate
-from f2llm_pipeline.rows.instructions import has_instruction, infer_tasks, strip_instructions
-from f2llm_pipeline.sources import names
-from f2llm_pipeline.sources.layouts import recognise
+from f2llm_pipeline.recipe.options import ReadOptions, Recipe
+from f2llm_pipeline.sources.f2llm_tasks import f2llm_task
 from f2llm_pipeline.sources.layouts.base import Layout
+from f2llm_pipeline.sources.layouts.grouped import GroupedLayout, GroupedPart
+from f2llm_pipeline.sources.layouts.inline import InlineLayout
+from f2llm_pipeline.sources.names import FileNames, is_marked, table_name
+from f2llm_pipeline.sources.row_file import RowFile, RowForm
+from f2llm_pipeline.sources.selection import FileSelector, Selection
+from f2llm_pipeline.sources.stored import refuse_merging_configs
+from f2llm_pipeline.sources.survey import Survey, Surveys
 from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.origin import Origin
-
-_QUERIES_SEARCHED = 1000
-
-
-@dataclass(frozen=True)
-class RowFile:
-    layout: Layout
-    first_id: int  # the position of its first row in the whole source
-    task: str | None  # of all its rows; otherwise each row tells its own
-    is_evaluation_split: bool
-    with_prompt: bool = False
-
-    @property
-    def table(self) -> Table:
-        return self.layout.table
-
-    @property
-    def path(self) -> str:
-        return self.table.file.path
-
-    @cached_property
-    def name(self) -> str:
-        """The source that the file belongs to."""
-        return self.layout.name
-
-    @property
-    def rows(self) -> int:
-        return self.table.index.rows
-
-    @property
-    def fingerprint(self) -> object:
-        """All that decides what `read` yields, but for the rows' ids."""
-        joined = [store.key for store in self.layout.text_stores]
-        return [self.table.file.fingerprint, joined, self.layout.options.instruction, self.task]
-
-    def fate_of_all(self, recipe: Recipe) -> Fate | None:
-        """Why every row is dropped, where that is known without reading one."""
-        if self.is_evaluation_split:
-            return Fate.EVALUATION_SPLIT
-        return Fate.OTHER_TASK if self.task and self.task not in recipe.tasks else None
-
-    def read(
-        self, groups: range, wanted: Array | None = None, most_negatives: int | None = None
-    ) -> Iterator[Candidates]:
-        """Yield candidates with every label, and with their queries as they will be emitted."""
-        layout = self.layout
-        for rows, columns in self.table.read(layout.value_types(most_negatives), groups, wanted):
-            batch = layout.candidates(rows, columns)
-            blank = pa.repeat(pa.scalar("", TEXT), len(rows))
-            labels = {
-                "query_id": pa.array(rows + self.first_id).cast(TEXT),
-                **({"prompt": blank} if self.with_prompt else {}),
-                "source": pa.repeat(pa.scalar(self.name, TEXT), len(rows)),
-                **batch.labels,
-                "task_type": self._tasks(batch),
-            }
-            if not self.with_prompt:
-                labels.pop("prompt", None)
-            if layout.options.strips:
-                query = strip_instructions(batch.query)
-                yield replace(batch, query=query, labels=labels)
-            else:
-                yield replace(batch, labels=labels)
-
-    def _tasks(self, batch: Candidates) -> pa.Array:
-        if self.task:
-            return pa.repeat(pa.scalar(self.task, TEXT), len(batch.rows))
-        default = "clustering" if names.NO_IN_BATCH_NEGATIVES in self.path else "retrieval"
-        inferred = infer_tasks(batch.query, batch.labels.get("prompt"), default)
-        if (stated := batch.labels.get("task_type")) is None:
-            return inferred
-        return pc.if_else(pc.is_in(stated, pa.array(TASKS)), stated, inferred)
 
 
 @dataclass(frozen=True)
 class Source:
     origin: Origin
     files: list[RowFile]
+    inputs: list[SourceFile]  # every file that is read or counted, by path
+    columns: dict[str, list[str]]  # by role
+    skipped_files: dict[str, str]
+    # Rows that are in no file of `files`: held out with their file, or merged into another.
+    dropped: dict[str, int]
 
     @property
-    def layout(self) -> Layout:
-        """Any one file's layout: they are all alike."""
-        return self.files[0].layout
+    def form(self) -> RowForm:
+        return self.files[0].form
 
     @property
-    def inputs(self) -> list[SourceFile]:
-        """Every file that is read, by path."""
-        text_stores = {store.key: store for file in self.files for store in file.layout.text_stores}
-        tables = [file.table for file in self.files]
-        tables += [table for store in text_stores.values() for table in store.tables]
-        return sorted({table.file for table in tables}, key=lambda file: file.path)
+    def title(self) -> str:
+        return " and ".join(dict.fromkeys(file.layout.title for file in self.files))
+
+    @property
+    def rows_read(self) -> int:
+        return sum(file.rows for file in self.files) + sum(self.dropped.values())
 
     @property
     def fingerprint(self) -> object:
-        return [[f.fingerprint, f.first_id, f.is_evaluation_split] for f in self.files]
+        return [[file.identity for file in self.files], self.dropped, self.skipped_files]
 
 
-def has_prompts(files: Sequence[RowFile], cache: Cache) -> bool:
-    """Whether any file has a `prompt` column, or an instruction in one of its first queries."""
-    if any("prompt" in file.layout.value_types(1) for file in files):
-        return True
-    for table, column in (file.layout.query_column for file in files):
-        path = cache.path("instructions", table.file.fingerprint)
-        if (found := cache.get(path)) is None:
-            first = np.arange(min(_QUERIES_SEARCHED, table.index.rows))
-            batches = table.read({column: ValueType.TEXT}, table.groups, first)
-            write_json(path, found := any(has_instruction(each[column]) for _, each in batches))
-        if found:
-            return True
-    return False
+@dataclass(frozen=True)
+class _Named:
+    layout: Layout
+    name: str
+    first_id: int
+    task: str | None
 
 
 def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
-    included = _included(origin.files, recipe)
-    tables = [table for table in open_tables(included, cache, executor) if table.index.rows]
-    if not tables:
-        raise F2LLMError("The source has no rows. Check its files, and include and exclude.")
-    layouts = recognise(tables, recipe.only(ReadOptions), cache)
-    _refuse_overlapping_configs(layouts)
+    selector = FileSelector(origin, recipe.only(ReadOptions), cache, executor)
+    selection = selector.select()
+    _refuse_unused_choices(selection.layouts, recipe)
+    refuse_merging_configs(origin, selection.layouts, selector.names, recipe.include)
+    parts = _grouped(
+        _named(selection, selector, recipe), selection, origin.splits, recipe, cache, executor
+    )
 
-    first_ids: dict[str, int] = {}
-    if not layouts[0].has_query_ids:
-        # Ids count the rows of excluded files too, so that excluding one renumbers nothing.
-        earlier = [file for file in origin.files if file.path <= included[-1].path]
-        counts = [table.index.rows for table in open_tables(earlier, cache, executor)]
-        first_ids = dict(zip((f.path for f in earlier), accumulate([0, *counts]), strict=False))
-
-    overrides = _task_overrides(origin.files, recipe)
-    paths = [layout.table.file.path for layout in layouts]
-    # Whoever picks nothing but evaluation files means to have them.
-    has_training_files = not all(map(names.is_evaluation_split, paths))
+    surveys = Surveys([(part.layout, part.name) for part in parts], origin.verbatim, cache)
+    found = surveys.run(executor)
+    form = RowForm(
+        is_scored=_uses_scores(parts, found, recipe),
+        optional_labels=_optional_labels(parts, recipe),
+        id_style=surveys.id_style(),
+        strips=recipe.strips,
+        verbatim=origin.verbatim,
+    )
+    columns = _columns(selection.layouts, form.is_scored)
+    if not form.is_scored:
+        for part in parts:
+            part.layout.leave_scores_out()
+    excluded = _excluded_sources(parts, found, selection, selector.names, recipe)
     files = [
         RowFile(
-            layout,
-            first_ids.get(path, 0),
-            overrides.get(path, layout.task),
-            has_training_files and names.is_evaluation_split(path),
+            part.layout,
+            form,
+            part.name,
+            part.first_id,
+            part.task,
+            tuple(survey.sources),
+            left_out,
+            is_marked(f"{origin.path.name if origin.path else ''}/{part.layout.path}"),
+            origin.splits.get(part.layout.path, "train"),
         )
-        for layout, path in zip(layouts, paths, strict=True)
+        for part, survey, left_out in zip(parts, found, excluded, strict=True)
     ]
-    read = [file for file in files if not file.fate_of_all(recipe)]
-    if recipe.traits.has_prompts and not recipe.strips and has_prompts(read, cache):
-        # For every file or none: FlagEmbedding would put "None" before the queries that lack it.
-        files = [replace(file, with_prompt=True) for file in files]
-    return Source(origin, files)
+    dropped = Counter(
+        evaluation_split=sum(table.index.rows for table in selection.held_out),
+        merged=sum(each.rows for each in selection.layouts) - sum(file.rows for file in files),
+    )
+    return Source(origin, files, _inputs(selection), columns, selection.skipped, dict(+dropped))
 
 
-def _included(files: Sequence[SourceFile], recipe: Recipe) -> list[SourceFile]:
-    paths = [file.path for file in files]
-    wanted = set().union(*(names.matching("include", glob, paths) for glob in recipe.include))
-    wanted = wanted.difference(*(names.matching("exclude", glob, paths) for glob in recipe.exclude))
-    return [file for file in files if file.path in wanted]
+def _refuse_unused_choices(layouts: Sequence[InlineLayout], recipe: Recipe) -> None:
+    fields = {name for layout in layouts for name in layout.table.index.fields}
+    for role, patterns in recipe.chosen_columns.items():
+        for pattern in patterns:
+            if not any(
+                f"{n}.".startswith(f"{pattern}.") or fnmatchcase(n, pattern) for n in fields
+            ):
+                raise F2LLMError(
+                    f"columns gives {role} the column {pattern!r}, which no file has. "
+                    f"The columns are: {', '.join(sorted(fields)[:40])}."
+                )
 
 
-def _task_overrides(files: Sequence[SourceFile], recipe: Recipe) -> dict[str, str]:
+def _named(selection: Selection, selector: FileSelector, recipe: Recipe) -> list[_Named]:
     overrides: dict[str, str] = {}
     for pattern, _, task in (pair.rpartition("=") for pair in recipe.task_types):
-        for path in names.matching("task_types", pattern, [file.path for file in files]):
+        if not (paths := selector.names.matching(pattern)):
+            raise selector.names.no_match("task_types", pattern)
+        for path in paths:
             if overrides.setdefault(path, task) != task:
                 raise F2LLMError(f"task_types gives {path} two types. Narrow one of the names.")
-    return overrides
+    first_ids, named = selector.first_ids(), []
+    for layout in selection.layouts:
+        path = layout.path
+        name = table_name(path) if layout.stores else selector.names.sources[path]
+        known = f2llm_task(name) if layout.title == "F2LLM" else None
+        named.append(_Named(layout, name, first_ids[path], overrides.get(path, known)))
+    return named
 
 
-def _refuse_overlapping_configs(layouts: Sequence[Layout]) -> None:
-    """A built folder, or the published reformat, holds several samples of the same rows."""
-    built = {name for preset in PRESETS for name in (preset.name, f"{preset.jsonl_stem}_train")}
-    if len(configs := sorted(built.intersection(layout.name for layout in layouts))) > 1:
-        raise F2LLMError(
-            f"The source holds several configs, whose rows would repeat: {', '.join(configs)}. "
-            "Choose one with include."
+def _grouped(
+    parts: list[_Named],
+    selection: Selection,
+    splits: Mapping[str, str],
+    recipe: Recipe,
+    cache: Cache,
+    executor: Executor,
+) -> list[_Named]:
+    """Files of one source are merged together, since a query's rows may lie in several."""
+    together: dict[object, list[_Named]] = {}
+    for part, layout in zip(parts, selection.layouts, strict=True):
+        roles = layout.roles
+        single = not any(column.is_list for column in roles.passages)
+        triplets = single and len(roles.passages) == 2 == 2 * layout.negative_columns
+        if recipe.group or (single and (roles.label or roles.query is None)):
+            way = "by query"
+        else:
+            way = "by pair" if recipe.dedupe and triplets and layout.title != "F2LLM" else ""
+        kin = (part.name, part.task, is_marked(layout.path), splits.get(layout.path))
+        together.setdefault((way, kin if way else layout.path), []).append(part)
+
+    result, grouped = [], []
+    for key, members in together.items():
+        if not (way := cast(tuple[str, object], key)[0]):
+            result += members
+            continue
+        judgments = [
+            e for e in selection.held_out_judgments if e.stores == members[0].layout.stores
+        ]
+        own = [GroupedPart(member.layout, member.first_id) for member in members]
+        grouped.append(
+            GroupedLayout(own, judgments, way == "by pair", recipe.only(ReadOptions), cache)
         )
+        result.append(replace(members[0], layout=grouped[-1]))
+    executor.all("Grouping", [layout.task() for layout in grouped])
+    for merged in grouped:
+        merged.measure()
+    return result
+
+
+def _uses_scores(parts: Sequence[_Named], surveys: Sequence[Survey], recipe: Recipe) -> bool:
+    """An option that needs scores drops the unscored rows. Else all rows have them, or none."""
+    if not recipe.score_users:
+        return all(
+            p.layout.has_scores and s.all_scored for p, s in zip(parts, surveys, strict=True)
+        )
+    if not any(part.layout.has_scores for part in parts):
+        layout = parts[0].layout
+        raise F2LLMError(
+            f"{' and '.join(recipe.score_users)} needs teacher scores, and {layout.path} "
+            f"({layout.title} data) has none. Use a scored source, or change the option"
+            + (' to "off".' if recipe.nv_threshold != "off" else ".")
+        )
+    return True
+
+
+def _optional_labels(parts: Sequence[_Named], recipe: Recipe) -> tuple[str, ...]:
+    labels = ["language"] if all("language" in part.layout.labels for part in parts) else []
+    if recipe.traits.has_prompts:
+        layouts = [part.layout for part in parts if part.task in (None, *recipe.tasks)]
+        # For every file or none: FlagEmbedding would put "None" before the queries that lack one.
+        if not recipe.strips and any(map(_has_prompts, layouts)):
+            labels.append("prompt")
+        if any("type" in layout.labels for layout in layouts):
+            labels.append("type")
+    return tuple(labels)
+
+
+def _has_prompts(layout: Layout) -> bool:
+    return "prompt" in layout.labels or any(
+        q.startswith("Instruct:") for q in layout.first_queries()
+    )
+
+
+def _excluded_sources(
+    parts: Sequence[_Named],
+    surveys: Sequence[Survey],
+    selection: Selection,
+    names: FileNames,
+    recipe: Recipe,
+) -> list[tuple[str, ...]]:
+    """For each file, the sources among its rows that `include` and `exclude` leave out."""
+
+    def fits(source: str, patterns: Iterable[str]) -> bool:
+        return any(source == pattern or fnmatchcase(source, pattern) for pattern in patterns)
+
+    known = {source for survey in surveys for source in survey.sources}
+    for option, patterns in (("include", selection.row_patterns), ("exclude", recipe.exclude)):
+        for pattern in patterns:
+            if not (names.matching(pattern) or any(fits(source, [pattern]) for source in known)):
+                raise names.no_match(option, pattern, known)
+    return [
+        tuple(
+            source
+            for source in survey.sources
+            if fits(source, recipe.exclude)
+            or not (part.layout.path in selection.whole_files or fits(source, recipe.include))
+        )
+        for part, survey in zip(parts, surveys, strict=True)
+    ]
+
+
+def _columns(layouts: Sequence[InlineLayout], uses_scores: bool) -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    unused: dict[str, None] = {}
+    for layout in layouts:
+        by_role, fields = layout.roles.fields_by_role(), layout.table.index.fields
+        spelled = {name: ".".join(each.spellings[0]) for name, each in fields.items()}
+        for role, names in by_role.items():
+            role = "incomplete_scores" if role.endswith("scores") and not uses_scores else role
+            found[role] |= dict.fromkeys(spelled.pop(name) for name in names if name in spelled)
+        unused |= dict.fromkeys(shown for name, shown in spelled.items() if fields[name].holds)
+    return {role: list(names) for role, names in (found | {"unused": unused}).items() if names}
+
+
+def _inputs(selection: Selection) -> list[SourceFile]:
+    stores = {store.key: store for layout in selection.layouts for store in layout.stores}
+    tables = [*(layout.table for layout in selection.layouts), *selection.held_out]
+    tables += [table for store in stores.values() for table in store.tables]
+    return sorted({table.file for table in tables}, key=lambda file: file.path)

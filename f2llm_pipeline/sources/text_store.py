@@ -2,30 +2,33 @@
 
 import pickle
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.base.arrays import TEXT, Array, Columns, text_offsets
+from f2llm_pipeline.base.arrays import TEXT, Array, Columns
 from f2llm_pipeline.base.cache import Cache
-from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.base.errors import F2LLMError
-from f2llm_pipeline.base.hashing import id_hash, md5_hex
-from f2llm_pipeline.formats.columns import ValueType
+from f2llm_pipeline.base.hashing import id_hash
 from f2llm_pipeline.formats.tables import Table
+from f2llm_pipeline.formats.values import ValueType
 from f2llm_pipeline.recipe.options import ReadOptions
 from f2llm_pipeline.rows.candidates import Passages
+from f2llm_pipeline.sources.column_files import (
+    ColumnWriter,
+    add_passages,
+    mapped_numbers,
+    mapped_passages,
+    mapped_texts,
+)
 from f2llm_pipeline.sources.values import in_evaluation_split, require_ids
 
 _ID_BATCH = 1 << 16
-_TEXT_COLUMNS = ("id", "text", "docid", "title")
 
 
 @dataclass(frozen=True)
@@ -46,47 +49,53 @@ class OpenTextStore:
         return np.where(self.hashes[places] == hashes, self.order[places], -1)
 
 
-def _mapped_texts(path: Path) -> Any:
-    offsets = mapped(path.with_suffix(".offsets"))
-    rows = offsets.size // 8 - 1
-    return pa.Array.from_buffers(TEXT, rows, [None, offsets, mapped(path)]) if rows else None
-
-
 @lru_cache(maxsize=20)  # two tables for each of the ten shards that `.shuffle()` opens
 def _open(folder: Path, stamp: str) -> OpenTextStore:
-    text, docid, title = (_mapped_texts(folder / name) for name in ("text", "docid", "title"))
     return OpenTextStore(
-        Passages(text, np.frombuffer(mapped(folder / "sketches"), np.uint64), docid, title),
-        np.frombuffer(mapped(folder / "in_evaluation_split"), np.bool_),
+        mapped_passages(folder),
+        mapped_numbers(folder / "in_evaluation_split", np.bool_),
         int((folder / "salt").read_text()),
-        np.frombuffer(mapped(folder / "hashes"), np.uint64),
-        np.frombuffer(mapped(folder / "order"), np.int64),
+        mapped_numbers(folder / "hashes", np.uint64),
+        mapped_numbers(folder / "order", np.int64),
     )
 
 
-class TextStore:
-    """The tables of queries, or of documents, that a file of scores points into."""
+@dataclass(frozen=True)
+class TextTable:
+    table: Table
+    role: str  # "query" or "document"
+    id: str
+    text: str
 
-    def __init__(
-        self, tables: Sequence[Table], role: str, options: ReadOptions, cache: Cache
-    ) -> None:
-        self.role, self.options, self.cache = role, options, cache  # the role is query or document
-        self.first_table = tables[0]
+
+class TextStore:
+    """The tables of queries, or of documents, that a file of ids points into."""
+
+    def __init__(self, parts: Sequence[TextTable], options: ReadOptions, cache: Cache) -> None:
+        tables, self._first, self.cache = [part.table for part in parts], parts[0], cache
+        self.role = parts[0].role
+        # A query is stripped later, once its instruction has told its task.
+        self._options = options if self.role == "document" else ReadOptions()
         self.rows = sum(table.index.rows for table in tables)
         self.bytes = sum(sum(table.index.group_bytes) for table in tables)
         others = f" (and {len(tables) - 1} more)" if len(tables) > 1 else ""
         self.description = tables[0].file.path + others
-        self._has_titles = any(table.holds("title") for table in tables)
-        self._folder = cache.path(
-            "text_stores", role, options.instruction, [t.file.fingerprint for t in tables]
-        )
+        self.has_titles = any(table.holds("title") for table in tables)
+        files = [table.file.fingerprint for table in tables]
+        self._folder = cache.path("text_stores", self.role, self._options.instruction, files)
         # Every task carries the store but few need its tables, which may be thousands.
-        self._packed_tables = zlib.compress(pickle.dumps(tables))
+        self._packed_parts = zlib.compress(pickle.dumps(parts))
+
+    def _parts(self) -> Sequence[TextTable]:
+        parts: Sequence[TextTable] = pickle.loads(zlib.decompress(self._packed_parts))
+        return parts
 
     @property
-    def tables(self) -> Sequence[Table]:
-        tables: Sequence[Table] = pickle.loads(zlib.decompress(self._packed_tables))
-        return tables
+    def tables(self) -> list[Table]:
+        return [part.table for part in self._parts()]
+
+    def first_texts(self) -> list[str]:
+        return self._first.table.first_values(self._first.text)
 
     @property
     def key(self) -> str:
@@ -108,43 +117,29 @@ class TextStore:
         (self._folder / "salt").write_text(str(self._index()))
 
     def _copy(self) -> None:
-        """Write each column's buffers end to end, so that it maps back as a single array."""
-        offset_files = [f"{name}.offsets" for name in _TEXT_COLUMNS]
-        with ExitStack() as stack:
-            files = {
-                name: stack.enter_context((self._folder / name).open("wb"))
-                for name in (*_TEXT_COLUMNS, *offset_files, "sketches", "in_evaluation_split")
-            }
-            for name in offset_files:
-                files[name].write(np.zeros(1, np.int64).data)
-            for table in self.tables:
-                for texts, numbers in self._batches(table):
-                    for name, values in numbers.items():
-                        files[name].write(values.data)
-                    for name, values in texts.items():
-                        offsets = text_offsets(values)
-                        ends = offsets[1:] - offsets[0] + files[name].tell()
-                        files[f"{name}.offsets"].write(ends.data)
-                        files[name].write(values.buffers()[2][offsets[0] : offsets[-1]])
+        with ColumnWriter(self._folder) as writer:
+            for part in self._parts():
+                names = [part.id, part.text, *filter(part.table.holds, ("split", "title"))]
+                types = dict.fromkeys(names, ValueType.TEXT)
+                for rows, columns in part.table.read(types, part.table.groups):
+                    ids = require_ids(part.table, rows, columns[part.id], part.id)
+                    writer.add_texts("id", ids)
+                    add_passages(writer, self._passages(part, ids, columns))
+                    held_out = in_evaluation_split(columns.get("split"), len(rows))
+                    writer.add_numbers("in_evaluation_split", held_out)
 
-    def _batches(self, table: Table) -> Iterator[tuple[Columns, dict[str, Array]]]:
-        id_column, text_column = f"{self.role}_id", table.column(self.role, "text")
-        value_types = {id_column: ValueType.ID, text_column: ValueType.TEXT}
-        value_types |= {name: ValueType.TEXT for name in ("split", "title") if table.holds(name)}
-        for rows, columns in table.read(value_types, table.groups):
-            ids = require_ids(table, rows, columns[id_column], id_column)
-            passages = Passages.of(columns[text_column].fill_null(""), self.options)
-            texts = {"id": ids, "text": passages.text}
-            if self._has_titles:
-                texts["title"] = columns.get("title", pa.nulls(len(rows), TEXT)).fill_null("")
-            if self.role == "document":
-                texts["docid"] = md5_hex(passages.text)
-            held_out = in_evaluation_split(columns.get("split"), len(rows))
-            yield texts, {"sketches": passages.sketches, "in_evaluation_split": held_out}
+    def _passages(self, part: TextTable, ids: pa.Array, columns: Columns) -> Passages:
+        title = columns.get("title", pa.nulls(len(ids), TEXT)) if self.has_titles else None
+        # Only Tevatron's own ids are kept. Other tables number from 0, and so would collide.
+        own = ids if part.id == "docid" else None
+        passages = Passages.of(columns[part.text].fill_null(""), self._options, own, title)
+        return (
+            replace(passages, docid=passages.named_ids()) if self.role == "document" else passages
+        )
 
     def _index(self) -> int:
         """Sort the ids by hash. Returns the salt under which no two different ids collide."""
-        ids = _mapped_texts(self._folder / "id")
+        ids = mapped_texts(self._folder / "id")
         for salt in count():
             starts = range(0, len(ids), _ID_BATCH)
             hashes = np.concatenate([id_hash(ids.slice(at, _ID_BATCH), salt) for at in starts])

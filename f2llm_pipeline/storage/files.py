@@ -31,6 +31,10 @@ class SourceFile(ABC):
     def local_path(self) -> str | None:
         """Where the whole file is on this machine, if it is."""
 
+    @abstractmethod
+    def local_copy(self) -> Path:
+        """Where the whole file is on this machine, once it has been brought here."""
+
     def refuse_if_changed(self) -> None:
         """Called after reading, it proves that what was read is what the plan saw."""
         return
@@ -73,6 +77,9 @@ class LocalFile(SourceFile):
     def local_path(self) -> str:
         self.refuse_if_changed()
         return self.location
+
+    def local_copy(self) -> Path:
+        return Path(self.local_path())
 
 
 def refuse_lfs_pointer(file: SourceFile) -> None:

@@ -1,6 +1,5 @@
 """A source's files on the Hub, all at one commit."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,14 +13,13 @@ from tqdm.auto import tqdm
 
 from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.cache import Cache
-from f2llm_pipeline.base.errors import F2LLMError, printable
+from f2llm_pipeline.base.errors import F2LLMError, logger, printable
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.integrity import stamp, verify_once, write_json
 from f2llm_pipeline.base.reports import byte_size, counted
 from f2llm_pipeline.storage.files import PathPicker, SourceFile
 
 _INFO_TIMEOUT_SECONDS = 20
-logger = logging.getLogger("f2llm_tevatron")
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,9 @@ class HubFile(SourceFile):
         Path(path).resolve().unlink(missing_ok=True)  # or a download would take it for done
         return None
 
+    def local_copy(self) -> Path:
+        return Path(path) if (path := self.local_path()) else self.download(force=False)
+
     def _is_whole(self, path: Path) -> bool:
         if path.stat().st_size != self.size:
             return False
@@ -88,12 +89,13 @@ class HubFile(SourceFile):
             )
         return response.content
 
-    def download(self, force: bool) -> None:
+    def download(self, force: bool) -> Path:
         options = {**self._address, "token": self.token, "force_download": force}
         started = time.time()
         path = Path(str(hub.call(self.repo, partial(huggingface_hub.hf_hub_download, **options))))
         # What has only just arrived has had no time to be damaged.
         self._verify(path, lambda: path.stat().st_mtime >= started)
+        return path
 
 
 def list_hub(

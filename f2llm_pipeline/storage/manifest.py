@@ -101,7 +101,7 @@ class Manifest:
 
 def _migrated(kept: dict[str, Any]) -> dict[str, Any]:
     if kept["format_version"] < 2:
-        kept["summary"]["tasks"] = {}
+        kept["summary"] |= {"tasks": {}, "columns": {}, "skipped_files": {}, "evaluation_files": {}}
     return {**kept, "format_version": FORMAT_VERSION}
 
 

@@ -1,6 +1,6 @@
 """Where a source is: a local path, the Hub or the embedded sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from f2llm_pipeline.storage.files import SourceFile
@@ -14,3 +14,15 @@ class Origin:
     commit: str | None
     path: Path | None
     files: list[SourceFile]
+    # Its card, its manifests, and files in formats that we do not read.
+    other_files: list[SourceFile] = field(default_factory=list)
+    is_one_file: bool = False
+    # If `files` are those of one stored config: its name, and the split of each.
+    config: str | None = None
+    splits: dict[str, str] = field(default_factory=dict)
+    verbatim: bool = False  # its rows are not cleaned again
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the user chose these very files, so that their names hold no warning."""
+        return self.is_one_file or self.config is not None

@@ -44,7 +44,15 @@ def test_a_damaged_cache_entry_is_made_again(configs, tmp_path, name, damage):
         victims.append(data.damage(path, damage))
         assert ways.prepared(source, name, **given) == expected, path
     kinds = {path.parent.name for path in victims} | {path.name for path in victims}
-    assert {"statistics", "indexes", "counts", "instructions", "seal", "dataset_info.json"} <= kinds
+    assert {
+        "statistics",
+        "indexes",
+        "counts",
+        "first_values",
+        "summaries",
+        "seal",
+        "dataset_info.json",
+    } <= kinds
 
 
 def test_a_damaged_sample_is_made_again(tmp_path):

@@ -4,7 +4,7 @@ import re
 
 from f2llm_pipeline.commands import check_rows as checking
 from f2llm_pipeline.commands.check import check
-from f2llm_pipeline.formats import lines as jsonl
+from f2llm_pipeline.formats import json_lines
 from f2llm_tevatron import build
 from tests import data, ways
 
@@ -16,7 +16,7 @@ def test_check_passes_our_own_output(configs, tmp_path):
 
 
 def test_check_names_each_fault_with_counts_and_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "GROUP_BYTES", 300)
+    monkeypatch.setattr(json_lines, "GROUP_BYTES", 300)
     monkeypatch.setattr(checking, "_FILE_BYTES_A_SHARE", 500)
 
     def passage(text, **changes):

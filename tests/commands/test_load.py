@@ -164,7 +164,8 @@ def test_an_abandoned_iterator_lets_python_exit_cleanly(f2llm):
         "next(rows)"
     )
     outcome = ways.process(f2llm, command=(sys.executable, "-c", code))
-    assert (outcome.returncode, outcome.stderr) == (0, "")
+    said = [line for line in outcome.stderr.splitlines() if not line.startswith("Left out")]
+    assert (outcome.returncode, said) == (0, [])
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from f2llm_pipeline.formats import lines as jsonl
-from f2llm_pipeline.formats import parquet
+from f2llm_pipeline.formats import json_lines, parquet
 from f2llm_tevatron import F2LLMError, build, load_dataset, summarize
 from tests import data, ways
 
@@ -37,20 +36,23 @@ def test_a_stream_never_mixes_old_and_new_rows(tmp_path, name):
     assert {row["query"][:3] for row in seen} == {"old"}
 
 
-@pytest.mark.parametrize(("name", "module"), [("a.parquet", parquet), ("a.jsonl", jsonl)])
+@pytest.mark.parametrize(
+    ("name", "module", "opener"),
+    [("a.parquet", parquet, "_opened"), ("a.jsonl", json_lines, "opened")],
+)
 def test_a_source_cut_short_during_its_last_shard_fails_the_build(
-    tmp_path, monkeypatch, name, module
+    tmp_path, monkeypatch, name, module, opener
 ):
     path = write_rows(tmp_path / "in" / name, "old")
     summarize(path, "full", size=1)
-    opened = module._opened
+    opened = getattr(module, opener)
 
-    def cut_after_opening(file):
-        with opened(file) as stream:
+    def cut_after_opening(file, **settings):
+        with opened(file, **settings) as stream:
             os.truncate(path, path.read_bytes().find(b"\n", 3000) + 1)
             yield stream
 
-    monkeypatch.setattr(module, "_opened", contextlib.contextmanager(cut_after_opening))
+    monkeypatch.setattr(module, opener, contextlib.contextmanager(cut_after_opening))
     with pytest.raises(F2LLMError, match="changed while it was in use"):
         build("full", source=path, out=tmp_path / "x.jsonl", size=20_000)
     assert not (tmp_path / "x.jsonl").exists()

@@ -8,7 +8,7 @@ from f2llm_pipeline.plan import filters, ledger
 from f2llm_tevatron import F2LLMError, load_dataset, summarize
 from tests import data, reference, ways
 
-QUERIES = ['"Who"  wrote it?', "what is a café", "left alone", "12"]
+QUERIES = ['"Who"  wrote it?', "what is a café", "left alone", "a dozen"]
 FILES = {
     "queries.jsonl": '{"text": "\\"who\\" wrote it ?"}\n\n{"text": "WHAT is a cafe\u0301"}',
     "plain.txt": '\ufeff"who" wrote it?\r\n\r\nInstruct:less\r\nWhat is a Café\r\n',
@@ -16,6 +16,9 @@ FILES = {
     "tabs.txt": '12\t"who" wrote it?\n13\twhat is a café\n',
     "quoted.tsv": 'id\tQuery\tanswer\n12\t"""who"" wrote it?"\t12\n13\t"what is\na café"\tx\n',
     "id last.tsv": '"who" wrote it?\t12\nwhat is a café\t13\n',
+    "any.csv": 'Nr;Frage\n1;Who wrote it\n2;"What is\na café?"\n',
+    "array.json": '[{"topic": {"title": "who wrote it"}, "more": ["what is a café"]}]',
+    "spaced ids": "q1 who wrote it\n2. what is a café",
     "zipped.tsv.gz": '12\t"who" wrote it?\n13\twhat is a café\n',
 }
 
@@ -37,19 +40,27 @@ def test_evaluation_queries_are_dropped(source, tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.tsv", b"who is it\tit is me\nwhy so\tjust so\n", "unclear which column"),
-        ("a.tsv", b"1,who is it\n2,why so\n", "no tab between"),
-        ("a.tsv", b"1\t\n2\t\n", "no tab between"),
-        ("a.jsonl", b'{"text": "q"}\n{"title": "q"}\n', "line 2 has no text"),
+        ("a.jsonl", b'{"text": "q"}\n{oops\n', "line 2"),
         ("a.txt", "who".encode("utf-16"), "not UTF-8"),
         ("a.txt", b"\n", "empty"),
-        ("a.csv", b"1,who\n", ".csv files are not read"),
+        ("a.xlsx", b"PK", "format is not read"),
     ],
 )
 def test_unclear_evaluation_files_are_refused(source, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(F2LLMError, match=message):
         ways.built(source, decontaminate=[tmp_path / name])
+
+
+def test_each_file_reports_its_matches_even_if_none(source, tmp_path):
+    files = [
+        data.write(tmp_path / "e" / f"{n}.parquet", [{"x": q}])
+        for n, q in enumerate(("Left alone.", "no"))
+    ]
+    assert summarize(source, decontaminate=files).evaluation_files == {
+        "0.parquet": {"queries": 1, "matches": 1},
+        "1.parquet": {"queries": 1, "matches": 0},
+    }
 
 
 def test_an_edited_evaluation_file_is_noticed(source, tmp_path):

@@ -19,7 +19,6 @@ from tests import ways
         ("full --out x --config-name ../up", "cannot name a config"),
         ("full --out x --workers 0", "Give 1 or more"),
         ("full --out x --ray-address auto", "needs --executor ray"),
-        ("--out x", "No config name"),
         ("full --out SOURCE/more.jsonl", "within the source"),
     ],
 )

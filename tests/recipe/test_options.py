@@ -14,10 +14,9 @@ from f2llm_tevatron import F2LLMError, load_dataset
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        (None, {}, "No config name.*full, 680k, lenbalanced_680k, lenbalanced"),
-        ("681k", {}, "Unknown config '681k'"),
+        ("681k", {}, "Unknown config '681k'.*full, 680k"),
         ("full", {"negk": 3}, "Unknown option 'negk'. Did you mean neg_k"),
-        ("full", {"neg_k": 0}, "neg_k=0 is not valid"),
+        ("full", {"neg_k": -1}, "neg_k=-1 is not valid"),
         ("full", {"neg_k": True}, "neg_k=True is not valid"),
         ("680k", {"size": 2.5}, "size=2.5 is not valid"),
         ("680k", {"size": None}, 'size=None.*"all"'),

@@ -1,18 +1,14 @@
-"""What a layout must provide."""
+"""What a layout provides: rows as `Candidates`, with their queries as they are upstream."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from f2llm_pipeline.base.arrays import Array, Columns
-from f2llm_pipeline.formats.columns import ValueType, ValueTypes
+from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.formats.tables import Table
-from f2llm_pipeline.recipe.options import ReadOptions
 from f2llm_pipeline.rows.candidates import Candidates
-from f2llm_pipeline.sources.names import source_name
 from f2llm_pipeline.sources.text_store import TextStore
-
-_PASSAGE_KINDS = (ValueType.TEXT, ValueType.TEXTS, ValueType.PASSAGES)
 
 
 @dataclass(frozen=True)
@@ -22,65 +18,50 @@ class MeanRow:
     passages: float
 
 
-@dataclass(frozen=True)
 class Layout(ABC):
-    """One file's rows as `Candidates`, with the queries as they are upstream."""
+    title: str
+    path: str  # of the file that gives the rows their keys
+    tables: Sequence[Table]  # the files of rows
+    stores: Sequence[TextStore] = ()  # the tables that they point into
+    group_rows: Sequence[int]
+    group_bytes: Sequence[int]
+    # Which of query_id, prompt, language, source, task_type, type and split the rows have.
+    labels: frozenset[str]
+    passage_parts: set[str]  # which of docids and titles its passages have
+    has_scores: bool
+    # Whether a missing score is a hole in scored data, rather than a row that was never scored.
+    always_scored = False
+    has_negatives: bool
+    # How many negatives a row has room for, if each has a column. Reading fewer then saves work.
+    negative_columns = 0
 
-    title: ClassVar[str]
-    # A file with any of these columns is in this layout.
-    identifying_columns: ClassVar[tuple[str, ...]]
-
-    table: Table
-    options: ReadOptions
+    @property
+    @abstractmethod
+    def fingerprint(self) -> object:
+        """All that decides what `read` yields."""
 
     @abstractmethod
-    def value_types(self, most_negatives: int | None) -> ValueTypes:
-        """The columns to read, the query first. Raises if one is missing."""
-
-    @property
-    @abstractmethod
-    def is_scored(self) -> bool: ...
+    def read(
+        self, groups: range, wanted: Array | None, most_negatives: int | None
+    ) -> Iterator[Candidates]:
+        """Every row of the groups, or the sorted `wanted`. Later negatives may be left out."""
 
     @abstractmethod
-    def candidates(self, rows: Array, columns: Columns) -> Candidates: ...
+    def read_labels(self, groups: range) -> Iterator[Columns]:
+        """Without the texts: each row's labels, and `unscored` if it could have had scores."""
+
+    @abstractmethod
+    def leave_scores_out(self) -> None: ...
+
+    @abstractmethod
+    def mean_row(self) -> MeanRow: ...
+
+    @abstractmethod
+    def first_queries(self) -> list[str]: ...
 
     @property
-    def name(self) -> str:
-        return source_name(self.table.file.path)
+    def rows(self) -> int:
+        return sum(self.group_rows)
 
-    @property
-    def task(self) -> str | None:
-        """The task type of all rows, where the file's name tells it."""
-        return None
-
-    @property
-    def negative_columns(self) -> int:
-        """How many negatives are stored apart, so that reading fewer saves work."""
-        return 0
-
-    @property
-    def has_query_ids(self) -> bool:
-        return False
-
-    @property
-    def has_language(self) -> bool:
-        return False
-
-    @property
-    def query_column(self) -> tuple[Table, str]:
-        return self.table, next(iter(self.value_types(1)))
-
-    def mean_row(self) -> MeanRow:
-        index = self.table.index
-        (query, _), *others = self.value_types(None).items()
-        passages = [name for name, kind in others if kind in _PASSAGE_KINDS and name != "prompt"]
-        count = max(1, sum(index.column_values[name] for name in passages))
-        return MeanRow(
-            index.column_bytes[query] / index.rows,
-            sum(index.column_bytes[name] for name in passages) / count,
-            count / index.rows,
-        )
-
-    @property
-    def text_stores(self) -> tuple[TextStore, ...]:
-        return ()
+    def error(self, row: int, problem: str) -> F2LLMError:
+        return self.tables[0].error(row, problem)

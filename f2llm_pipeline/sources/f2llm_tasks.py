@@ -1,8 +1,6 @@
-"""F2LLM and F2LLM-v2: `query`, `passage`, `negative_1`…, with the task type in the file's name."""
+"""F2LLM has no task column: its trainer goes by the name of each file."""
 
 from fnmatch import fnmatchcase
-
-from f2llm_pipeline.sources.layouts.tuples import Tuples
 
 # How the F2LLM authors' trainer treats each file. The first match counts.
 _KNOWN_FILES = {
@@ -35,20 +33,8 @@ _KNOWN_FILES = {
 }
 
 
-class F2LLM(Tuples):
-    title = "F2LLM"
-    identifying_columns = ("passage",)
-    query_names = ("query",)
-    positive_names = ("passage",)
-
-    @property
-    def is_scored(self) -> bool:
-        return False
-
-    @property
-    def task(self) -> str | None:
-        name = self.name.lower()
-        for task, patterns in _KNOWN_FILES.items():
-            if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
-                return task
-        return None
+def f2llm_task(source: str) -> str | None:
+    for task, patterns in _KNOWN_FILES.items():
+        if any(fnmatchcase(source.lower(), pattern) for pattern in patterns.split()):
+            return task
+    return None

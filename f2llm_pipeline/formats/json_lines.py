@@ -1,0 +1,72 @@
+"""The lines of a JSONL file, in groups that can be read apart, and the row on each."""
+
+import codecs
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from f2llm_pipeline.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES
+from f2llm_pipeline.formats.streams import opened
+from f2llm_pipeline.storage.files import SourceFile
+
+# A group is the lines that start within one such stretch of the file.
+GROUP_BYTES = 32 << 20
+
+
+def group_count(file: SourceFile) -> int:
+    return max(1, math.ceil(file.size / GROUP_BYTES))
+
+
+def lines(file: SourceFile, group: int) -> Iterator[bytes]:
+    """The group's lines, blank ones too. One past the size limit is cut short, and is the last."""
+    start = group * GROUP_BYTES
+    with opened(file, start=max(0, start - 1)) as stream:
+        if start:
+            stream.readline(MAX_ROW_BYTES + 1)
+        position = stream.tell()
+        while position < start + GROUP_BYTES and (line := stream.readline(MAX_ROW_BYTES + 1)):
+            position += len(line)
+            yield line.removeprefix(codecs.BOM_UTF8) if len(line) <= MAX_ROW_BYTES else line
+            if len(line) > MAX_ROW_BYTES:
+                return
+
+
+def line_batches(file: SourceFile, group: int) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for line in lines(file, group):
+        batch.append(line)
+        if (size := size + len(line)) >= BATCH_BYTES // 4 or len(batch) == BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def is_blank(line: bytes) -> bool:
+    return not line or line.isspace()
+
+
+def parse_line(line: bytes) -> dict[str, Any]:
+    """A list's values are named 1, 2, 3 and so on. Raises ValueError with what is wrong."""
+    if len(line) > MAX_ROW_BYTES:
+        raise ValueError(f"it is longer than the limit of {MAX_ROW_BYTES >> 20} MiB a row")
+    try:
+        row = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        try:
+            # Python writes a missing score as NaN, which is not JSON.
+            row = json.loads(line.decode())
+        except (ValueError, RecursionError):
+            raise ValueError(f"it is not one JSON object in UTF-8 ({error.msg})") from None
+    if type(row) is dict:
+        return row
+    if type(row) is list:
+        return {str(number): value for number, value in enumerate(row, 1)}
+    raise ValueError("it is not a JSON object")
+
+
+def bad_line(file: SourceFile, number: int, problem: object) -> str:
+    return f"{file.path}, line {number}: {problem}. Mend or remove the line."

@@ -1,0 +1,65 @@
+"""A text file's bytes from its start: local or remote, plain or packed."""
+
+import codecs
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+import pyarrow as pa
+
+from f2llm_pipeline.formats.base import UnreadableError
+from f2llm_pipeline.storage.files import SourceFile
+from f2llm_pipeline.storage.ranges import RangeReader
+
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+BLOCK_BYTES = 4 << 20
+
+
+def packed(*suffixes: str) -> tuple[str, ...]:
+    return tuple(suffix + codec for suffix in suffixes for codec in _CODECS)
+
+
+def unpacked_name(path: str) -> str:
+    stem, codec = os.path.splitext(path)
+    return stem if codec.lower() in _CODECS else path
+
+
+@contextmanager
+def opened(
+    file: SourceFile, buffer_bytes: int = BLOCK_BYTES, start: int = 0
+) -> Iterator[io.BufferedReader]:
+    """The stream starts after a byte-order mark, if there is one."""
+    with ExitStack() as stack:
+        path = file.local_path()
+        raw: Any = stack.enter_context(io.FileIO(path) if path else RangeReader(file))
+        raw.seek(start)
+        if codec := _CODECS.get(os.path.splitext(file.path)[1].lower()):
+            raw = _Unpacked(file, io.BufferedReader(raw, buffer_bytes), codec)
+        stream = stack.enter_context(io.BufferedReader(raw, buffer_bytes))
+        if not start and stream.peek(3).startswith(codecs.BOM_UTF8):
+            stream.read(3)
+        yield stream
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, file: SourceFile, stream: IO[bytes], codec: str) -> None:
+        self._file, self._stream = file, pa.CompressedInputStream(pa.PythonFile(stream, "r"), codec)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._stream.readinto(buffer))
+        except OSError as error:
+            self._file.refuse_if_changed()
+            raise UnreadableError(
+                f"{self._file.path} is truncated or damaged ({error}). Download or write it again."
+            ) from None
+
+
+def first_bytes(file: SourceFile, count: int) -> bytes:
+    with opened(file, count) as stream:
+        return stream.read(count)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import generate
+from benchmarks import forms, generate
 
 CLI = (sys.executable, "-m", "f2llm_pipeline")
 
@@ -69,7 +69,8 @@ class Bench:
         shape = generate.Shape(rows or self.rows, **shape)
         folder = self.folder / f"{layout}-{label or 'plain'}-{shape.rows}"
         if not folder.exists():
-            generate.LAYOUTS[layout](folder.with_suffix(".partial"), shape, **(settings or {}))
+            make = generate.LAYOUTS.get(layout, forms.write)
+            make(folder.with_suffix(".partial"), shape, **(settings or {}))
             folder.with_suffix(".partial").rename(folder)
         return folder
 

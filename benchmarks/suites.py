@@ -1,5 +1,6 @@
 """The benchmark's tables."""
 
+import os
 import re
 import shutil
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from benchmarks import generate
+from benchmarks import forms, generate
 from benchmarks.measure import CLI, Cost, row, run, table
 from tests import loopback_hub
 
@@ -124,6 +125,21 @@ def growth(bench):
         row(label, *map(job, sizes))
 
 
+def reading(bench):
+    """Each format and shape through `load_dataset`, against stock loading and a `map`."""
+    sizes = {bench.rows: 640, 10 * bench.rows: 60}
+    table("Source", *(f"{rows:,} rows of {size} bytes a passage" for rows, size in sizes.items()))
+    for form in os.environ.get("FORMS", "|".join(forms.FORMS)).split("|"):
+        cells, stored = [], "Arrow" if form == "in memory" else form
+        for rows, size in sizes.items():
+            source = bench.data(
+                "form", re.sub(r"\W", "", stored), rows, {"form": stored}, passage_bytes=size
+            )
+            ours, stock = (bench.module("forms", way, source, form) for way in ("ours", "stock"))
+            cells.append(f"{ours}: {_against(ours, stock)}")
+        row(form, *cells)
+
+
 def limits(bench):
     """Inputs that are large in other ways than their rows."""
     table("Input", "Cost")
@@ -212,4 +228,6 @@ def true_size(bench):
     )
 
 
-SUITES = {suite.__name__: suite for suite in (targets, shapes, growth, limits, remote, true_size)}
+SUITES = {
+    suite.__name__: suite for suite in (targets, shapes, growth, reading, limits, remote, true_size)
+}

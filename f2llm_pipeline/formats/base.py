@@ -43,7 +43,7 @@ class Field:
 
 
 def field_name(keys: Sequence[str]) -> str:
-    return ".".join(key.strip().lower() for key in keys)
+    return ".".join(key.strip().lower().replace(" ", "_") for key in keys)
 
 
 def merge_field(fields: dict[str, Field], found: Field) -> None:

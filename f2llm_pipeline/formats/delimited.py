@@ -66,10 +66,10 @@ def _usual_width(rows: list[tuple[list[str], int]]) -> tuple[int, int]:
 
 def _find_dialect(file: SourceFile) -> _Dialect:
     sample = first_bytes(file, _SAMPLE_BYTES).decode(errors="surrogateescape")
-    if "\0" in sample:
+    if "\0" in sample[:8]:  # as in UTF-16
         raise UnreadableError(f"{file.path} is not UTF-8 text. Save it as CSV UTF-8.")
     is_tsv = unpacked_name(file.path).lower().endswith(".tsv")
-    delimiter = "\t" if is_tsv else _delimiter(sample)
+    delimiter = "\t" if is_tsv and "\t" in sample else _delimiter(sample)
     misquoted_line = _misquoted_line(file, delimiter)
     # MS MARCO and its like leave quotes as text, which shows in quotes that close no cell.
     quoted = not (is_tsv and misquoted_line)
@@ -90,6 +90,12 @@ def _find_dialect(file: SourceFile) -> _Dialect:
         raise UnreadableError(
             f"{file.path}, line {misquoted_line}: a cell's quotes are not closed where it ends. "
             'Put the cell in quotes, and write each quote inside it as "".',
+            names,
+        )
+    if len(first) > 1 and all(name.startswith(" ") for name in first[1:]):
+        raise UnreadableError(
+            f"{file.path} has a space after each separator, which would become part of every "
+            "text. Remove those spaces.",
             names,
         )
     if len(set(names)) < len(names):

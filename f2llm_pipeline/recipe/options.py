@@ -51,7 +51,9 @@ class ReadOptions:
     def chosen_columns(self) -> dict[str, list[str]]:
         chosen: dict[str, list[str]] = {}
         for role, _, column in (pair.partition("=") for pair in self.columns):
-            chosen.setdefault(role, []).extend([column.strip().lower()] if column else [])
+            chosen.setdefault(role, []).extend(
+                [column.strip().lower().replace(" ", "_")] if column else []
+            )
         return chosen
 
     @property

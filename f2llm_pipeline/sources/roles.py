@@ -269,10 +269,12 @@ class _Finder:
         )
 
     def _is_numeric(self, name: str) -> bool:
-        """CSV holds numbers as text, and PyLate holds lists of them so."""
+        """CSV holds numbers as text, and PyLate holds lists of them so. One is enough, so that a
+        stray cell is reported rather than every score ignored.
+        """
         if (held := self.table.holds(name)) != "text":
             return held == "number"
-        return all(_NUMERIC.fullmatch(value) for value in self.table.first_values(name))
+        return any(map(_NUMERIC.fullmatch, self.table.first_values(name)))
 
     def _is_list(self, name: str) -> bool:
         if self.fields[name].is_list or self.table.holds(name) != "text":
@@ -329,10 +331,10 @@ class _Finder:
         return replace(plain, scores=self._one("scores", spellings.SCORES, fits))
 
 
-_NUMERIC = re.compile(r"(?i)(?:[-+\d.,e\s\[\]]++|nan|inf|none|null|true|false)*+[a-z]{0,4}")
+_NUMERIC = re.compile(r"(?i)(?:[-+\d.,e\s\[\]]++|nan|inf|none|null|true|false)++[a-z]{0,4}")
 
 
 def _stem_and_number(column: str) -> tuple[str, int | None]:
     found = _NUMBERED.fullmatch(column)
     stem, number = (found[1], int(found[2])) if found else (column, None)
-    return stem.replace(" ", "_"), number
+    return stem, number

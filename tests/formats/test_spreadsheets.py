@@ -31,6 +31,8 @@ TABS = SEMICOLONS.replace("; ", "§").replace(";", "\t").replace("§", "; ")
         ("a.csv", "sep=;\n" + SEMICOLONS),
         ("a.csv", TABS),
         ("a.tsv", TABS),
+        ("a.tsv", CLEAN),
+        ("a.csv", CLEAN.replace("query,positive", "Query Text,Positive Text")),
         ("a.tsv", "My training data\t\t\n" + TABS),
         ("a.tsv", TABS.partition("\n")[2]),
     ],
@@ -66,6 +68,8 @@ def test_lists_as_numpy_prints_them_stay_apart(tmp_path):
         ((CLEAN + 'a,b,"never closed\nd,e,f\n').encode(), "line 5: a cell's quotes"),
         ((CLEAN + "one, two,b,c\n").encode(), "Expected 3 columns, got 4: one, two"),
         (CLEAN.replace("positive", "query").encode(), "two columns of one name"),
+        (b"query, pos, neg\nq, p, n\n", "a space after each separator"),
+        (b"query,pos,neg,pos_score,neg_score\nq,p,n,1,0\nr,p,n,#N/A,0\n", "#n/a"),
         (CLEAN.partition("\n")[2].encode(), "no query column"),
         (
             b"query;pos;neg;pos_score;neg_score\nq;p;n;0,9;0,5\n",

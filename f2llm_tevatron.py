@@ -31,7 +31,9 @@ from f2llm_pipeline.recipe.documenting import shows_options
 from f2llm_pipeline.recipe.keywords import Options
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
 from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.sources.fetching import files_to_read
 from f2llm_pipeline.sources.locate import SourceName
+from f2llm_pipeline.storage.downloads import Downloads
 
 __all__ = [
     "F2LLMConfig",
@@ -90,16 +92,20 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
         revision: str | None = None,
         num_proc: int | None = None,
         ignore_caches: bool = False,
+        downloads: Downloads | None = None,
+        for_stream: bool = False,
         **options: Any,
     ) -> None:
         stock = {name: options.pop(name) for name in _BUILDER_ARGUMENTS & options.keys()}
         for name in ("data_files", "data_dir", "features"):
             if stock.get(name) is not None:
                 raise F2LLMError(f"{name} cannot apply. Use source, include and schema instead.")
-        self._num_proc = num_proc
+        self._num_proc, self._starts_downloads = num_proc, downloads is None
         cache = Cache.under(stock.get("cache_dir"), time.time() if ignore_caches else 0)
         with closing(self._executor()) as executor, explaining_os_errors():
-            opener = JobOpener(source, revision, stock.get("token"), cache, executor)
+            opener = JobOpener(
+                source, revision, stock.get("token"), cache, executor, downloads, for_stream
+            )
             self.job = opener.open(config_name, options)
         load.refuse_unloadable(self.job, streaming=False)
         super().__init__(config_name=self.job.preset.name, job_id=self.job.id, **stock)
@@ -132,7 +138,9 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
     def _download_and_prepare(self, *arguments: Any, **settings: Any) -> None:
         self._num_proc = settings.get("num_proc", self._num_proc)
         self.info.splits = None
-        super()._download_and_prepare(*arguments, **settings)
+        with Downloads(enabled=self._starts_downloads) as downloads:
+            downloads.start(files_to_read(self.job.source.files))
+            super()._download_and_prepare(*arguments, **settings)
         load.discard(self._scratch)
 
     @property
@@ -251,20 +259,23 @@ def load_dataset(
     if download_mode is not None and getattr(download_mode, "value", download_mode) not in modes:
         raise F2LLMError(f"download_mode={download_mode!r} is not valid. Give one of {modes}.")
     mode = datasets.DownloadMode(download_mode or modes[0])
-    builder = F2LLMTevatron(
-        config_name=name,
-        source=source,
-        revision=revision,
-        token=token,
-        cache_dir=cache_dir and os.fspath(cache_dir),
-        num_proc=num_proc,
-        ignore_caches=mode == datasets.DownloadMode.FORCE_REDOWNLOAD,
-        **options,
-    )
-    load.refuse_unknown_splits(builder.job, split)
-    if streaming:
-        return builder.as_streaming_dataset(split)
-    builder.download_and_prepare(download_mode=mode, num_proc=num_proc)
+    with explaining_os_errors(), Downloads(enabled=not streaming) as downloads:
+        builder = F2LLMTevatron(
+            config_name=name,
+            source=source,
+            revision=revision,
+            token=token,
+            cache_dir=cache_dir and os.fspath(cache_dir),
+            num_proc=num_proc,
+            ignore_caches=mode == datasets.DownloadMode.FORCE_REDOWNLOAD,
+            downloads=downloads,
+            for_stream=streaming,
+            **options,
+        )
+        load.refuse_unknown_splits(builder.job, split)
+        if streaming:
+            return builder.as_streaming_dataset(split)
+        builder.download_and_prepare(download_mode=mode, num_proc=num_proc)
     LeftOutWarning(builder.job).give(builder.summary().dropped)
     return builder.as_dataset(split)
 

@@ -130,6 +130,12 @@ def _mapped(rows, sides, query="query"):
     def convert(batch, numbers):
         return _as_rows(numbers, batch[query], *sides(batch))
 
+    def convert_one(row, number):
+        converted = convert({name: [value] for name, value in row.items()}, [number])
+        return {name: values[0] for name, values in converted.items()}
+
+    if sys.argv[1] == "plain":
+        return rows.map(convert_one, with_indices=True, remove_columns=rows.column_names)
     return rows.map(
         convert, with_indices=True, batched=True, num_proc=2, remove_columns=rows.column_names
     )
@@ -206,4 +212,4 @@ if __name__ == "__main__":
     import datasets
 
     datasets.disable_progress_bars()
-    print({"ours": ours, "stock": stock}[sys.argv[1]](datasets, *sys.argv[2:]).num_rows)
+    print((ours if sys.argv[1] == "ours" else stock)(datasets, *sys.argv[2:]).num_rows)

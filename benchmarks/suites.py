@@ -1,16 +1,10 @@
 """The benchmark's tables."""
 
-import os
 import re
-import shutil
-import sys
-from pathlib import Path
-
-from huggingface_hub import constants
 
 from benchmarks import forms, generate
-from benchmarks.measure import CLI, Cost, row, run, table
-from tests import loopback_hub
+from benchmarks.link import first_rows, link
+from benchmarks.measure import CLI, Cost, row, table
 
 SAMPLED = ("680k", "lenbalanced_680k", "lenbal6633_680k")
 ONE_FILE = {"files": {"paq": 1}}
@@ -128,16 +122,16 @@ def growth(bench):
 def reading(bench):
     """Each format and shape through `load_dataset`, against stock loading and a `map`."""
     sizes = {bench.rows: 640, 10 * bench.rows: 60}
-    table("Source", *(f"{rows:,} rows of {size} bytes a passage" for rows, size in sizes.items()))
-    for form in os.environ.get("FORMS", "|".join(forms.FORMS)).split("|"):
-        cells, stored = [], "Arrow" if form == "in memory" else form
+    table("Source", "Rows", "Ours", "`map`", "`map(batched=True, num_proc=2)`")
+    for form in forms.FORMS:
+        stored = "Arrow" if form == "in memory" else form
         for rows, size in sizes.items():
-            source = bench.data(
-                "form", re.sub(r"\W", "", stored), rows, {"form": stored}, passage_bytes=size
+            label = re.sub(r"\W", "", stored)
+            source = bench.data("form", label, rows, {"form": stored}, passage_bytes=size)
+            ours, *stock = (
+                bench.module("forms", way, source, form) for way in ("ours", "plain", "tuned")
             )
-            ours, stock = (bench.module("forms", way, source, form) for way in ("ours", "stock"))
-            cells.append(f"{ours}: {_against(ours, stock)}")
-        row(form, *cells)
+            row(form, f"{rows:,}", ours, *(f"{each.seconds / ours.seconds:.1f}×" for each in stock))
 
 
 def limits(bench):
@@ -151,55 +145,6 @@ def limits(bench):
         queries.write_text("".join(f"{n}\tquery {n} of it\n" for n in range(lines)))
         label = f"`--decontaminate` with {queries.stat().st_size / 1e6:.0f} MB of queries"
         row(label, bench.build("full", source, "--decontaminate", queries))
-
-
-def remote(bench):
-    """Streaming over a loopback Hub, from a 1 GB file with one row group."""
-    big = bench.data("f2llm", "gigabyte", 115_000, ONE_FILE)
-    bench.clear()
-    with loopback_hub.running(bench.out / "server") as hub:
-        hub.serve_folder("me/big", big)
-        hub.serve_folder(
-            "me/groups", bench.data("f2llm", "groups", 115_000, ONE_FILE, row_group_rows=100)
-        )
-        hub.serve_folder("me/ten", bench.data("f2llm"))
-        env = hub.environment(bench.out / "home")
-        tokenizer = "models--answerdotai--ModernBERT-base"
-        run([*CLI, "inspect", "full", "--source", "sample"], None)  # caches the tokenizer
-        shutil.copytree(Path(constants.HF_HUB_CACHE, tokenizer), bench.out / "home/hub" / tokenizer)
-
-        table(
-            "Over the Hub", "Whole process", "First row after the call", "Fetched", "Requests a GB"
-        )
-        for label, use, *arguments in (
-            ("first row of `full`", "first-row", "me/big"),
-            (
-                "first row of `lenbalanced_680k`, with planning",
-                "first-row",
-                "me/big",
-                "lenbalanced",
-                9000,
-            ),
-            ("the same, plan cached", "first-row", "me/big", "lenbalanced", 9000),
-            ("one pass", "stream", "me/big"),
-            ("one pass, row groups of 100", "stream", "me/groups"),
-            ("100,000 rows of `.shuffle()` over ten files", "shuffle", "me/ten"),
-        ):
-            hub.served.clear()
-            hub.log.clear()
-            cost = run([sys.executable, "-m", "benchmarks.loads", use, *arguments], env)
-            fetched = hub.served.total()
-            amount, first, rate = (
-                f"{fetched / 1e6:,.0f} MB",
-                "",
-                f"{len(hub.log) / fetched * 1e9:.0f}",
-            )
-            if use == "first-row":
-                first, rate = f"{float(cost.output.split()[-1]):.1f} s", ""
-            if use == "stream":
-                size = sum(blob.size for blob in hub.repos[arguments[0]].files.values())
-                amount += f", {fetched / size:.3f}× the file"
-            row(label, cost, first, amount, rate)
 
 
 def true_size(bench):
@@ -229,5 +174,6 @@ def true_size(bench):
 
 
 SUITES = {
-    suite.__name__: suite for suite in (targets, shapes, growth, reading, limits, remote, true_size)
+    suite.__name__: suite
+    for suite in (targets, shapes, growth, reading, limits, link, first_rows, true_size)
 }

@@ -24,18 +24,27 @@ datasets.config.USE_PARQUET_EXPORT = False
 calls = json.loads(sys.argv[1])
 print(json.dumps([list(datasets.load_dataset(split="train", **call)) for call in calls]))
 """
+CLI = "from f2llm_pipeline.cli import main; main()"
+# Waits are counted rather than waited out, and a stall is noticed after a second.
+NO_PAUSES = """
+import time, types
+from f2llm_pipeline.base import hub, retrying
+retrying.time = types.SimpleNamespace(monotonic=time.monotonic, sleep=(pauses := []).append)
+retrying.STALL_SECONDS = hub._FIRST_STALL_SECONDS = 1
+"""
 
 
 class Client:
     def __init__(self, hub, home):
         self.home, self.env = home, hub.environment(home)
+        self.command = ways.COMMAND
         reference.token_count("so that the tokenizer is cached")
         ways.built("sample", "lenbalanced")
         (home / "hub").mkdir(parents=True)
         (home / "hub" / TOKENIZER).symlink_to(Path(constants.HF_HUB_CACHE, TOKENIZER))
 
     def cli(self, *arguments, **options):
-        return ways.process(*arguments, env=self.env, **options)
+        return ways.process(*arguments, env=self.env, **{"command": self.command, **options})
 
     def ok(self, *arguments, **options):
         outcome = self.cli(*arguments, **options)

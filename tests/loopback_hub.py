@@ -6,12 +6,13 @@ import json
 import os
 import re
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 REPO = r"(?P<repo>[^/]+/[^/]+)"
 
@@ -44,7 +45,18 @@ class Repo:
         return self.head
 
 
+@dataclass(frozen=True)
+class Link:
+    bytes_a_second: float = 150e6
+    bytes_a_connection: float = 60e6
+    delay: float = 0.03
+
+
 class Hub(ThreadingHTTPServer):
+    """Large files are redirected to a CDN: the same server, under another host name."""
+
+    request_queue_size = 128
+
     def __init__(self, storage):
         super().__init__(("127.0.0.1", 0), Handler)
         self.storage, self.repos, self.blobs = storage, {}, {}
@@ -52,9 +64,26 @@ class Hub(ThreadingHTTPServer):
         self.log = []  # (method, path)
         self.served = Counter()  # bytes, by file
         self.tokens = set()
-        # Given (method, path): None, a status, "drop", "cut" or "lose the answer".
+        # Given (method, path): None, a status, "drop", "cut", "stall", "html" or
+        # "lose the answer".
         self.fault = lambda method, path: None
         self.retry_after = "0"
+        self.link, self._link_free_at, self._link_lock = None, 0, threading.Lock()
+        self.cdn_url = f"http://localhost:{self.server_port}"
+        self.cdn_tokens = set()
+        self.address_seconds = 3600  # how long a signed address lasts
+        self.resolve_limit, self.resolves = (3000, 300), []  # calls, in so many seconds
+        self.ignores_ranges = self.xet = self.lists_only_xet = False
+
+    def pace(self, count, connection_free_at):
+        """Wait until the link has carried these bytes. Returns when the connection is free."""
+        with self._link_lock:
+            # A little unused time carries over, as it would in the buffers along the way.
+            start = max(self._link_free_at, time.monotonic() - 0.01)
+            self._link_free_at = free_at = start + count / self.link.bytes_a_second
+        own = connection_free_at + count / self.link.bytes_a_connection
+        time.sleep(max(0, max(free_at, own) - time.monotonic()))
+        return max(own, time.monotonic() - 0.005)
 
     def handle_error(self, *_):
         pass  # clients hang up when they are killed
@@ -112,8 +141,8 @@ def running(storage):
 
 
 class Refusal(Exception):
-    def __init__(self, status, code=""):
-        self.status, self.code = status, code
+    def __init__(self, status, code="", headers=None):
+        self.status, self.code, self.headers = status, code, headers or {}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -128,22 +157,34 @@ class Handler(BaseHTTPRequestHandler):
         self.query = parse_qs(url.query)
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         hub.log.append((self.command, unquote(url.path)))
-        hub.tokens.add(self.headers.get("Authorization"))
+        on_cdn = self.headers["Host"].startswith("localhost")
+        (hub.cdn_tokens if on_cdn else hub.tokens).add(self.headers.get("Authorization"))
+        time.sleep(hub.link.delay if hub.link else 0)
         self.fault = hub.fault(self.command, unquote(url.path))
         try:
-            if self.fault == "drop":
+            if self.fault == "html":
+                self.send(b"<html>Bad gateway</html>", 502, {"Content-Type": "text/html"})
+                return
+            if self.fault in ("drop", "stall"):
+                time.sleep(20 * (self.fault == "stall"))
                 self.close_connection = True
                 return
             if isinstance(self.fault, int):
                 raise Refusal(self.fault)
+            if isinstance(self.fault, Refusal):
+                raise self.fault
             for methods, pattern, action in ROUTES:
                 if self.command in methods and (found := re.fullmatch(pattern, url.path)):
                     action(self, **{k: unquote(v or "") for k, v in found.groupdict().items()})
                     return
             raise Refusal(404)
         except Refusal as refusal:
-            headers = {"X-Error-Code": refusal.code}
-            if refusal.status == 429:
+            headers = {
+                "X-Error-Code": refusal.code,
+                "Content-Type": "application/json",
+                **refusal.headers,
+            }
+            if refusal.status == 429 and not refusal.headers:
                 headers["Retry-After"] = hub.retry_after
             self.send(json.dumps({"error": refusal.code}).encode(), refusal.status, headers)
 
@@ -184,6 +225,7 @@ class Handler(BaseHTTPRequestHandler):
         for path, blob in files.items():
             lfs = {"lfs": {"oid": blob.sha256, "size": blob.size, "pointerSize": 130}}
             entry = {"type": "file", "path": path, "size": blob.size, "oid": blob.git_id}
+            lfs = {"xetHash": blob.sha256[::-1]} if self.server.lists_only_xet else lfs
             entries.append(entry | (lfs if blob.lfs else {}))
         return entries
 
@@ -209,18 +251,57 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(403, "GatedRepo")
         if not (blob := files.get(path)):
             raise Refusal(404, "EntryNotFound")
-        headers = {"ETag": f'"{blob.sha256}"', "X-Repo-Commit": commit, "Accept-Ranges": "bytes"}
-        if self.command == "HEAD":
-            self.send(b"", 200, {**headers, "Content-Length": blob.size})
+        hub, now = self.server, time.time()
+        calls, seconds = hub.resolve_limit
+        hub.resolves = [each for each in hub.resolves if each > now - seconds]
+        if len(hub.resolves) >= calls:
+            reset = int(hub.resolves[0] + seconds - now) + 1
+            raise Refusal(429, "", {"RateLimit": f'"resolvers";r=0;t={reset}'})
+        hub.resolves.append(now)
+        if not blob.lfs:
+            self.content(path, blob, {"ETag": f'"{blob.git_id}"', "X-Repo-Commit": commit})
             return
-        start, stop = 0, blob.size
-        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+        hub.blobs.setdefault(blob.sha256, blob)
+        address = (
+            f"{hub.cdn_url}/cdn/{blob.sha256}/{quote(path)}?expires={now + hub.address_seconds}"
+        )
+        headers = {"X-Linked-Etag": f'"{blob.sha256}"', "X-Linked-Size": blob.size}
+        headers |= {"X-Xet-Hash": blob.sha256} if hub.xet else {}
+        self.send(b"", 302, {**headers, "X-Repo-Commit": commit, "Location": address})
+
+    def cdn(self, oid, path):
+        if float(self.query["expires"][0]) < time.time():
+            raise Refusal(403, "SignatureError")
+        self.content(path, self.server.blobs[oid], {"ETag": f'"{oid}"'})
+
+    def content(self, path, blob, headers):
+        hub, start, stop = self.server, 0, blob.size
+        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if asked := not hub.ignores_ranges and asked:
             start, stop = int(asked[1]), min(int(asked[2] or stop) + 1, stop)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{blob.size}"
-        self.server.served[path] += stop - start
+        headers |= {"Accept-Ranges": "bytes", "Content-Length": stop - start}
+        self.send(b"", 206 if asked else 200, headers)
+        if self.command == "HEAD" or self.fault == "lose the answer":
+            return
+        stop, free_at = (start + stop) // 2 if self.fault == "cut" else stop, time.monotonic()
         with blob.path.open("rb") as file:
-            file.seek(start)
-            self.send(file.read(stop - start), 206 if asked else 200, headers)
+            for offset in range(start, stop, 1 << 18):
+                count = min(1 << 18, stop - offset)
+                free_at = hub.pace(count, free_at) if hub.link else 0
+                hub.served[path] += count
+                self.connection.sendfile(file, offset, count)
+
+    def xet_token(self, repo, revision):
+        """It leads to a storage service that is down."""
+        access = {"casUrl": f"{self.server.url}/cas", "accessToken": "xet", "exp": 2**31 - 1}
+        headers = {"X-Xet-Cas-Url": access["casUrl"], "X-Xet-Access-Token": "xet"}
+        self.send(
+            json.dumps(access).encode(), 200, {**headers, "X-Xet-Token-Expiration": access["exp"]}
+        )
+
+    def xet_storage(self):
+        raise Refusal(503)
 
     def create(self):
         asked = json.loads(self.body)
@@ -232,14 +313,18 @@ class Handler(BaseHTTPRequestHandler):
         self.answer({"url": f"{self.server.url}/datasets/{name}"})
 
     def validate(self):
-        self.answer({"errors": [], "warnings": []})
+        if "license: nonsense" in json.loads(self.body)["content"]:
+            self.send(json.dumps({"errors": [{"message": '"license" is not valid'}]}).encode(), 400)
+        else:
+            self.answer({"errors": [], "warnings": []})
 
     def preupload(self, repo, revision):
-        self.resolve(repo, revision)
-        modes = []
+        gitignore = self.resolve(repo, revision)[1].get(".gitignore")
+        modes, patterns = [], gitignore.path.read_text().split() if gitignore else []
         for file in json.loads(self.body)["files"]:
             lfs = file["path"].endswith(".parquet") or file["size"] > 100_000
-            mode = {"uploadMode": "lfs" if lfs else "regular", "shouldIgnore": False}
+            ignored = any(Path(file["path"]).match(pattern) for pattern in patterns)
+            mode = {"uploadMode": "lfs" if lfs else "regular", "shouldIgnore": ignored}
             modes.append({"path": file["path"], **mode})
         self.answer({"files": modes})
 
@@ -259,6 +344,8 @@ class Handler(BaseHTTPRequestHandler):
     def commit(self, repo, revision):
         head, files = self.resolve(repo, revision)
         files = dict(files)
+        if len(self.body.splitlines()) > 101:
+            raise Refusal(400, "Too many files in one commit")
         for line in map(json.loads, self.body.splitlines()):
             key, value = line["key"], line["value"]
             if key == "header" and value.get("parentCommit", head) != head:
@@ -281,6 +368,9 @@ ROUTES = (
     ("GET", f"{API}/commits/{REVISION}", Handler.history),
     ("POST", f"{API}/paths-info/{REVISION}", Handler.paths_info),
     ("GET HEAD", f"/datasets/{REPO}/resolve/{REVISION}/(?P<path>.+)", Handler.download),
+    ("GET HEAD", "/cdn/(?P<oid>[^/]+)/(?P<path>.+)", Handler.cdn),
+    ("GET", f"{API}/xet-(?:read|write)-token/{REVISION}", Handler.xet_token),
+    ("GET HEAD POST PUT", "/cas/.*", Handler.xet_storage),
     ("POST", "/api/repos/create", Handler.create),
     ("POST", "/api/validate-yaml", Handler.validate),
     ("POST", f"{API}/preupload/{REVISION}", Handler.preupload),

@@ -1,11 +1,11 @@
-"""Calls to the Hub: bounded retries, and failures turned into messages with a remedy."""
+"""Calls to the Hub, with their failures turned into messages with a remedy."""
 
 import hashlib
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,16 +13,23 @@ import huggingface_hub
 from huggingface_hub import errors, utils
 
 from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.base.retrying import (
+    asked_wait,
+    caused_by,
+    is_passing,
+    retrying,
+    status_of,
+    unless_stalled,
+)
 
 T = TypeVar("T")
 Token = str | bool | None
 
-ATTEMPTS = 6
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_FIRST_STALL_SECONDS = 10
 
 
 class UnreachableError(F2LLMError):
-    """There is no network, or offline mode is on."""
+    """There is no network, offline mode is on, or the Hub stayed down."""
 
 
 def checked_token(token: Token) -> Token:
@@ -35,50 +42,6 @@ def checked_token(token: Token) -> Token:
             "`token`, HF_TOKEN or `hf auth login`."
         )
     return None if token == "" else token
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and its causes: the client wraps a failed download or upload in its own."""
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def _is_a(error: BaseException, class_name: str) -> bool:
-    # By name, because the client's releases are built on different HTTP packages.
-    return any(base.__name__ == class_name for e in _chain(error) for base in type(e).__mro__)
-
-
-def _http_error(error: BaseException) -> errors.HfHubHTTPError | None:
-    return next((e for e in _chain(error) if isinstance(e, errors.HfHubHTTPError)), None)
-
-
-def status_of(error: BaseException) -> int | None:
-    http = _http_error(error)
-    return http.response.status_code if http else None
-
-
-def _wait_before_retry(error: Exception, attempt: int, statuses: tuple[int, ...]) -> float | None:
-    backoff = min(8, 0.25 * 2.0**attempt)
-    if (http := _http_error(error)) and http.response.status_code in statuses:
-        limit = utils.parse_ratelimit_headers(http.response.headers)
-        if limit and limit.remaining == 0:
-            return limit.reset_in_seconds + 1
-        asked = http.response.headers.get("Retry-After", "")
-        return max(backoff, int(asked) if asked.isdecimal() else 0)
-    return backoff if _is_a(error, "TransportError") else None
-
-
-def retrying(call: Callable[[], T], also_on: tuple[int, ...] = ()) -> T:
-    """For the calls that the client does not retry itself."""
-    for attempt in range(ATTEMPTS - 1):
-        try:
-            return call()
-        except Exception as error:
-            if (wait := _wait_before_retry(error, attempt, _PASSING_STATUSES + also_on)) is None:
-                raise
-            time.sleep(wait)
-    return call()
 
 
 @contextmanager
@@ -95,7 +58,7 @@ def explained(repo: str) -> Iterator[None]:
 
 def _explain(error: Exception, repo: str) -> F2LLMError | None:
     log_in = "run `hf auth login` or set HF_TOKEN"
-    http, status = _http_error(error), status_of(error)
+    http, status = caused_by(error, errors.HfHubHTTPError), status_of(error)
     if isinstance(http, errors.GatedRepoError):
         return F2LLMError(f"{repo} is gated. Accept its terms on its Hub page, then {log_in}.")
     if isinstance(http, errors.RevisionNotFoundError):
@@ -107,37 +70,63 @@ def _explain(error: Exception, repo: str) -> F2LLMError | None:
         )
     if isinstance(error, errors.HFValidationError):
         return F2LLMError(f"{repo!r} is not a valid Hub id. Give OWNER/NAME.")
-    if status in (401, 403) or isinstance(error, errors.LocalTokenNotFoundError):
+    reason = " ".join(str((http and http.server_message) or "no reason given").split())[:300]
+    if status == 401 or isinstance(error, errors.LocalTokenNotFoundError):
         return F2LLMError(f"The Hub refused access to {repo}. With a token that has it, {log_in}.")
-    if http:
+    if status == 403:
         return F2LLMError(
-            f"The Hub answered {status} for {repo} ({http.server_message or 'no reason given'}). "
-            "If that is a passing fault, run the same command again: finished work is kept."
+            f"The Hub refused access to {repo} ({reason}). If that is about your token, {log_in}."
         )
-    if any(
-        _is_a(error, name) for name in ("OfflineModeIsEnabled", "ConnectError", "ConnectTimeout")
-    ):
+    again = "Run the same command again later: finished work is kept."
+    if wait := asked_wait(error):
+        return UnreachableError(
+            f"The Hub asks us to wait {wait:,} s before more of {repo}. {again}"
+        )
+    if http:
+        kind = UnreachableError if is_passing(error) else F2LLMError
+        return kind(f"The Hub answered {status} for {repo} ({reason}). {again}")
+    if is_offline(error):
         return UnreachableError(
             f"The Hub cannot be reached, and what is needed of {repo} is not cached. "
             "Connect (and unset HF_HUB_OFFLINE), or give a local folder."
         )
-    if _is_a(error, "TransportError"):
-        return F2LLMError(
-            f"The connection to the Hub kept failing for {repo}. "
-            "Run the same command again: finished work is kept."
-        )
+    if is_passing(error):
+        return UnreachableError(f"The connection to the Hub kept failing for {repo}. {again}")
     return None
 
 
+def is_offline(error: BaseException) -> bool:
+    kinds = errors.OfflineModeIsEnabled, utils.httpx.ConnectError, utils.httpx.ConnectTimeout
+    return bool(caused_by(error, *kinds))
+
+
 def call(repo: str, request: Callable[[], T]) -> T:
+    """For one of the client's calls that should not take long."""
     with explained(repo):
-        return retrying(request)
+        return retrying(partial(unless_stalled, request))
+
+
+def first_call(repo: str, request: Callable[[], T], can_do_without: bool = False) -> T:
+    """With no network at all, or with a cached answer to fall back on, waiting helps nobody."""
+    attempt = partial(unless_stalled, request, _FIRST_STALL_SECONDS if can_do_without else None)
+    with explained(repo):
+        return retrying(attempt, impatient=lambda error: can_do_without or is_offline(error))
 
 
 def list_files(api: Any, repo: str, commit: str) -> dict[str, Any]:
     """A dataset's files at one commit, by path."""
     tree = partial(api.list_repo_tree, repo, recursive=True, revision=commit, repo_type="dataset")
-    entries = call(repo, lambda: list(tree()))
+    entries: list[Any] = []
+
+    def list_all() -> None:
+        entries.clear()
+        # A page at a time, because a long listing is not a stalled one.
+        remaining = iter(tree())
+        while page := unless_stalled(lambda: list(islice(remaining, 1000))):
+            entries.extend(page)
+
+    with explained(repo):
+        retrying(list_all)
     return {entry.path: entry for entry in entries if isinstance(entry, huggingface_hub.RepoFile)}
 
 

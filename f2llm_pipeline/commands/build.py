@@ -1,15 +1,18 @@
 """`build`: from names and options to a finished file or folder."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Unpack
 
+from tqdm.auto import tqdm
+
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.disk import PathName
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.hub import Token
-from f2llm_pipeline.base.reports import Report, Section
+from f2llm_pipeline.base.reports import Report, Section, byte_size
 from f2llm_pipeline.commands import rebuild
 from f2llm_pipeline.executors import Executor, make_executor
 from f2llm_pipeline.plan.job import Job, JobOpener
@@ -25,8 +28,9 @@ from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.flagembedding import NO_IN_BATCH
 from f2llm_pipeline.schemas.training import BuiltConfig
-from f2llm_pipeline.sources.fetching import fetch
+from f2llm_pipeline.sources.fetching import files_to_read, prepare_stores
 from f2llm_pipeline.sources.locate import SourceName
+from f2llm_pipeline.storage.downloads import Downloads, missing_bytes
 from f2llm_pipeline.storage.manifest import CONFIG_NAME, MANIFESTS
 from f2llm_pipeline.write.staging import Staging, write_all
 from f2llm_pipeline.write.writers import WRITERS
@@ -109,8 +113,10 @@ def build(
             given = rebuild.recorded_options(manifest, given)
         _check_config_name(config_name, destination)
 
-        with closing(make_executor(executor, workers, ray_address, progress)) as running:
-            opener = JobOpener(source, revision, token, Cache.under(cache_dir), running)
+        # Ray's nodes may not share this machine's Hub cache, so each reads its own ranges.
+        downloads = Downloads(enabled=not streaming and executor != "ray")
+        with downloads, closing(make_executor(executor, workers, ray_address, progress)) as running:
+            opener = JobOpener(source, revision, token, Cache.under(cache_dir), running, downloads)
             asked: list[str | None] = [*names] or [None]
             jobs = {job.name: job for job in (opener.open(name, given) for name in asked)}
             if config_name and len(jobs) > 1:
@@ -124,15 +130,12 @@ def build(
                 requests.append(
                     BuildRequest(job, config, _format(format, job, destination), checksum)
                 )
-            # Ray's nodes may not share this machine's Hub cache, so each reads its own ranges.
-            built = _build(
-                requests, destination, running, download=not streaming and executor != "ray"
-            )
+            built = _build(requests, destination, running, downloads)
     return Summaries(built)
 
 
 def _build(
-    requests: list[BuildRequest], destination: Destination, executor: Executor, download: bool
+    requests: list[BuildRequest], destination: Destination, executor: Executor, downloads: Downloads
 ) -> list[BuiltConfig]:
     destination.refuse_unfit(requests)
     # Planning comes before the lock, so that a refused build leaves no trace.
@@ -147,7 +150,7 @@ def _build(
         stagings = [Staging(plans[each.config], destination.staging_area(each)) for each in unbuilt]
         if stagings:
             with closing(executor):  # no worker may outlive the lock
-                _write(stagings, destination, executor, download)
+                _write(stagings, destination, executor, downloads)
         for request, staging in zip(unbuilt, stagings, strict=True):
             destination.publish(request, staging)
             summaries[request.config] = staging.summary()
@@ -167,12 +170,13 @@ def _build(
 
 
 def _write(
-    stagings: list[Staging], destination: Destination, executor: Executor, download: bool
+    stagings: list[Staging], destination: Destination, executor: Executor, downloads: Downloads
 ) -> None:
-    if not destination.force:
-        require_room(destination.path, stagings, download)
+    require_room(destination.path, stagings, downloads, destination.force)
     files = [task.selection.shard.file for staging in stagings for task in staging.conversions]
-    fetch(files, stagings[0].plan.job.cache, executor, download)
+    if (size := missing_bytes(files_to_read(files))) and executor.show_progress:
+        tqdm.write(f"Up to {byte_size(size)} are fetched while converting.", sys.stderr)
+    prepare_stores(files, executor)
     for staging in stagings:
         require_a_row(staging.plan, executor)
     write_all(stagings, executor)

@@ -46,7 +46,7 @@ def row_parts(
         return [RowPart(partial(_lines, file, n), file.size // groups) for n in range(groups)]
     recipe = resolve(find_preset("full"), {"columns": columns})
     source = open_source(replace(origin, verbatim=True), recipe, cache, executor)
-    shards = chain.from_iterable(shards_of(source))
+    shards = chain.from_iterable(shards_of(source, recipe))
     return [RowPart(partial(_rows, shard), shard.bytes) for shard in shards]
 
 

@@ -27,8 +27,9 @@ from f2llm_pipeline.recipe.documenting import shows_options
 from f2llm_pipeline.recipe.keywords import Options
 from f2llm_pipeline.recipe.options import TASKS
 from f2llm_pipeline.rows.counts import Fate, drops_of
-from f2llm_pipeline.sources.fetching import downloads
+from f2llm_pipeline.sources.fetching import files_to_read
 from f2llm_pipeline.sources.locate import SourceName
+from f2llm_pipeline.storage.downloads import missing_bytes
 
 Entry = dict[str, Any]
 
@@ -96,7 +97,7 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
         dropped=drops_of(fates),
         sources=_sources(ledger),
         **_lengths(ledger, tokens),
-        download_bytes=sum(file.size for file in downloads(needed, job.cache)),
+        download_bytes=missing_bytes(files_to_read(needed)),
         output_bytes=asdict(estimate_output(recipe, written)),
         scores=_scores(ledger, passing) if job.source.form.is_scored else None,
         columns=job.source.columns,

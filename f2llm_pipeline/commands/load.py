@@ -22,7 +22,7 @@ from f2llm_pipeline.rows.counts import RowCounts
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.base import Stream
-from f2llm_pipeline.sources.fetching import fetch
+from f2llm_pipeline.sources.fetching import prepare_stores
 from f2llm_pipeline.write.sorting import Bucket, SpillWriter, buckets, with_keys
 from f2llm_pipeline.write.writers import StagedFile
 
@@ -101,7 +101,7 @@ def open_splits(
     with closing(executor), explaining_os_errors():
         (plan,) = make_plans([job], executor)
         if not streaming:
-            fetch(plan.files, job.cache, executor, download=True)
+            prepare_stores(plan.files, executor)
         require_a_row(plan, executor)
         if warning := LeftOutWarning(job) if streaming else None:
             warning.give(plan.fates, so_far=not job.recipe.needs_plan)

@@ -1,5 +1,7 @@
-"""`push`: a dataset folder's configs to the Hub, in one commit."""
+"""`push`: a dataset folder's configs to the Hub. One commit switches from the old to the new."""
 
+import hashlib
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +14,19 @@ from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.disk import PathName
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.hub import Token
+from f2llm_pipeline.base.retrying import caused_by, retrying, unless_stalled
 from f2llm_pipeline.publish.card import Card
 from f2llm_pipeline.publish.folder import finished_manifests, read_card
 from f2llm_pipeline.publish.repo_data import keep_loading
+from f2llm_pipeline.publish.uploading import Uploader
 from f2llm_pipeline.storage.card_configs import README
+from f2llm_pipeline.storage.hub_ranges import fetch_range
 from f2llm_pipeline.storage.manifest import MANIFESTS, DataFile, Manifest, refuse_clashes
 
 _HEAD_MOVED = 412
+# The Hub times out on commits of over about 100 files.
+_FILES_A_COMMIT = 80
+_SHARD = re.compile(r"[\w-]+/[a-z]+-\d{5}-of-\d{5}-[0-9a-f]{8}\.parquet")
 
 
 @dataclass(frozen=True)
@@ -55,15 +63,21 @@ def push(
     with explaining_os_errors(), hub.explained(repo_id):
         pusher = _Pusher(Path(folder).expanduser(), repo_id, token, public, force)
         head = pusher.head()
-        planned, _ = pusher.changes(head)
+        planned, texts = pusher.changes(head)
         planned = replace(planned, private=head.private if head else not public)
         if dry_run:
             return planned
+        uploader = Uploader(pusher.api, repo_id)
+        if README in texts:
+            uploader.validate(texts[README])
         if head is None:
             create = partial(pusher.api.create_repo, repo_id, repo_type="dataset", exist_ok=True)
-            hub.retrying(partial(create, private=not public))
-        pusher.upload(planned.added)
-        return replace(planned, commit=hub.retrying(pusher.commit, also_on=(_HEAD_MOVED,)))
+            hub.call(repo_id, partial(create, private=not public))
+        uploader.refuse_ignored(planned.added)
+        uploader.upload([pusher.additions[path] for path in planned.added if path not in texts])
+        while not (commit := retrying(pusher.next_commit, also_on=[_HEAD_MOVED])):
+            pass
+        return replace(planned, commit=commit)
 
 
 class _Pusher:
@@ -83,21 +97,26 @@ class _Pusher:
 
     def head(self) -> Any:
         try:
-            return hub.retrying(partial(self.api.dataset_info, self.repo))
-        except errors.GatedRepoError:
-            raise
-        except errors.RepositoryNotFoundError:
-            return None
+            return hub.first_call(self.repo, partial(self.api.dataset_info, self.repo))
+        except F2LLMError as error:
+            if caused_by(error, errors.GatedRepoError) or not caused_by(
+                error, errors.RepositoryNotFoundError
+            ):
+                raise
+        return None
 
-    def _download(self, path: str, commit: str) -> Path:
-        download = partial(self.api.hf_hub_download, self.repo, path, repo_type="dataset")
-        return Path(str(hub.retrying(partial(download, revision=commit, force_download=True))))
+    def _read(self, entry: Any, commit: str) -> bytes:
+        """For small files only."""
+        url = huggingface_hub.hf_hub_url(
+            self.repo, entry.path, repo_type="dataset", revision=commit
+        )
+        return fetch_range(url, self.api.token, 0, entry.size, entry.size) if entry.size else b""
 
     def changes(self, head: Any) -> tuple[Push, dict[str, bytes]]:
         """What differs from the repo at `head`, and the new content of the card and manifests."""
         remote = hub.list_files(self.api, self.repo, head.sha) if head else {}
         texts = {
-            path: self._download(path, head.sha).read_bytes()
+            path: self._read(remote[path], head.sha)
             for path in remote
             if path == README or (path.startswith(f"{MANIFESTS}/") and path.endswith(".json"))
         }
@@ -121,8 +140,14 @@ class _Pusher:
         added = [
             f for path, f in self.files.items() if not self._is_there(f, remote.get(path), old)
         ]
-        deleted = sorted(old.keys() & remote.keys() - self.files.keys())
-        for path in (*(file.path for file in added if file.path in remote), *deleted):
+        # What a large push that was cut off has left behind.
+        strays = {
+            p for p in remote if _SHARD.fullmatch(p) and p.partition("/")[0] in configs
+        } - old.keys()
+        deleted = sorted((old.keys() | strays) & remote.keys() - self.files.keys())
+        for path in sorted(
+            {*(file.path for file in added if file.path in remote), *deleted} - strays
+        ):
             if not (
                 self.force or (path in old and self._is_as_built(old[path], remote[path], head))
             ):
@@ -130,7 +155,10 @@ class _Pusher:
                     f"{self.repo} has a {path} that no build wrote, or that has changed since. "
                     "Build with another --config-name, or add --force to replace it."
                 )
-        self._keep_their_data(card, remote, list(theirs.values()))
+        self._keep_their_data(card, remote.keys() - strays, list(theirs.values()))
+        self._waiting_card = (
+            None if card.configs else card.unfinished([n for m in self.manifests for n in m.names])
+        )
         for manifest in self.manifests:
             refuse_clashes(manifest.config, manifest.names, manifest.format, others, self.repo)
             card.set_config(manifest, theirs.get(manifest.config))
@@ -150,7 +178,7 @@ class _Pusher:
         )
         return planned, new_texts
 
-    def _keep_their_data(self, card: Card, remote: dict[str, Any], built: list[Manifest]) -> None:
+    def _keep_their_data(self, card: Card, remote: set[str], built: list[Manifest]) -> None:
         def paths(manifests: list[Manifest]) -> set[str]:
             return {path for m in manifests for path in (m.path, *(f.path for f in m.files))}
 
@@ -158,8 +186,10 @@ class _Pusher:
             return {name for manifest in manifests for name in manifest.names}
 
         ours = names(self.manifests), paths(self.manifests), self.manifests[0].format
-        their_paths = remote.keys() - paths(built) - paths(self.manifests)
-        if problem := keep_loading(card, their_paths, names(built), *ours, self.force):
+        their_paths = remote - paths(built) - paths(self.manifests)
+        if problem := keep_loading(
+            card, their_paths, names(built) | card.unfinished_names, *ours, self.force
+        ):
             raise F2LLMError(f"{self.repo} {problem}, use another repo, or add --force.")
 
     def _is_there(self, file: DataFile, remote: Any, old: dict[str, DataFile]) -> bool:
@@ -176,31 +206,36 @@ class _Pusher:
             return False
         if remote.lfs or remote.xet_hash:
             return hub.checksum_of(remote) in (file.sha256, None)
-        return hub.has_checksum(self._download(file.path, head.sha), file.sha256)  # it is small
+        return hashlib.sha256(self._read(remote, head.sha)).hexdigest() == file.sha256
 
-    def upload(self, paths: list[str]) -> None:
-        """Blobs change nothing until a commit names them, and the Hub skips those that it has."""
-        for path in paths:
-            if addition := self.additions.get(path):
-                preupload = partial(self.api.preupload_lfs_files, self.repo, [addition])
-                hub.retrying(partial(preupload, repo_type="dataset", free_memory=False))
+    def next_commit(self) -> str | None:
+        """Make one commit, and return it if it was the last.
 
-    def commit(self) -> str:
-        """Starts from the head each time: another commit, or our own lost one, may have landed."""
-        head = hub.retrying(partial(self.api.dataset_info, self.repo))
+        Each starts from the head: another commit, or our own lost one, may have landed.
+        """
+        head = hub.call(self.repo, partial(self.api.dataset_info, self.repo))
         planned, texts = self.changes(head)
+        files = [path for path in planned.added if path in self.additions]
+        unseen = [path for path in files if path not in planned.replaced]
+        if len(files) > _FILES_A_COMMIT and unseen:
+            # Nothing loads a new file until the card names it, in the commit that switches.
+            files, deleted, is_last = unseen[:_FILES_A_COMMIT], [], False
+            texts = {README: self._waiting_card.encode()} if self._waiting_card else {}
+        else:
+            deleted = planned.deleted[: max(0, _FILES_A_COMMIT - len(files))]
+            # Only a shard's name tells later that it is ours.
+            deleted += [
+                path for path in planned.deleted[len(deleted) :] if not _SHARD.fullmatch(path)
+            ]
+            is_last = len(deleted) == len(planned.deleted)
         operations = [
-            *(self.additions[path] for path in planned.added if path in self.additions),
+            *(self.additions[path] for path in files),
             *(huggingface_hub.CommitOperationAdd(path, text) for path, text in texts.items()),
-            *(huggingface_hub.CommitOperationDelete(path) for path in planned.deleted),
+            *(huggingface_hub.CommitOperationDelete(path) for path in deleted),
         ]
         if not operations:
             return str(head.sha)
-        commit = self.api.create_commit(
-            self.repo,
-            operations,
-            commit_message=f"Update {', '.join(planned.configs)}",
-            repo_type="dataset",
-            parent_commit=head.sha,
-        )
-        return str(commit.oid)
+        message = f"Update {', '.join(planned.configs)}"
+        commit = partial(self.api.create_commit, self.repo, operations, commit_message=message)
+        made = unless_stalled(partial(commit, repo_type="dataset", parent_commit=head.sha))
+        return str(made.oid) if is_last else None

@@ -18,6 +18,7 @@ MAX_ROW_BYTES = 64 << 20
 # Small enough to stay in the processor's cache, large enough to hide the cost of a call.
 BATCH_BYTES = 8 << 20
 BATCH_ROWS = 4096
+NEEDS_AN_INDEX = "A stream of it goes by those. Build it once, or load it without streaming."
 
 
 class UnreadableError(F2LLMError):
@@ -65,6 +66,8 @@ class FileIndex:
     group_bytes: list[int]
     # For the format's own use: how to find, or how to number, each group.
     group_starts: list[Any] = field(default_factory=list)
+    # Made from the first rows alone. Row numbers then hold only when reading from the start.
+    is_estimate: bool = False
 
     @classmethod
     def from_json(cls, kept: dict[str, Any]) -> "FileIndex":
@@ -87,6 +90,10 @@ class Format(ABC):
     def index_parts(self, file: SourceFile) -> int:
         """How many tasks index the file. With 0, it is so quick that a thread will do."""
         return 0
+
+    def estimate(self, file: SourceFile) -> FileIndex | None:
+        """An index from the first rows, if a true one would take a long pass."""
+        return None
 
     def scan(self, file: SourceFile, part: int) -> Any:
         """One of those tasks."""

@@ -21,7 +21,7 @@ from f2llm_pipeline.base.errors import printable
 from f2llm_pipeline.formats.arrow import write_batches
 from f2llm_pipeline.formats.base import ConvertedFormat, UnreadableError
 from f2llm_pipeline.formats.jsonl import write_rows
-from f2llm_pipeline.formats.streams import BLOCK_BYTES, first_bytes, opened, packed, unpacked_name
+from f2llm_pipeline.formats.streams import first_bytes, opened, packed, unpacked_name
 from f2llm_pipeline.formats.values import parse_list, python_literal
 from f2llm_pipeline.rows.candidates import has_text
 from f2llm_pipeline.storage.files import SourceFile
@@ -29,6 +29,7 @@ from f2llm_pipeline.storage.files import SourceFile
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 50
+_SCAN_BYTES = 1 << 20
 # Arrow parses a block at a time, and a row must fit in one.
 _LONGEST_ROW_BYTES = 4 << 20
 _LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
@@ -121,7 +122,7 @@ def _misquoted_line(file: SourceFile, delimiter: str) -> int | None:
     sound = re.compile(rb'(?:[^"]++|(?<![%b])"|"(?:[^"]++|"")*+"(?=[%b]))*+' % (end, end))
     lines, rest = 0, b"\n"
     with opened(file) as stream:
-        for block in chain(iter(partial(stream.read, BLOCK_BYTES), b""), [b"\n"]):
+        for block in chain(iter(partial(stream.read, _SCAN_BYTES), b""), [b"\n"]):
             text = rest + block
             stop = cast(re.Match[bytes], sound.match(text, 1)).end()
             lines, rest = lines + text.count(b"\n", 1, stop), text[stop - 1 :]

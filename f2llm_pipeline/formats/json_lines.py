@@ -23,7 +23,7 @@ def group_count(file: SourceFile) -> int:
 def lines(file: SourceFile, group: int) -> Iterator[bytes]:
     """The group's lines, blank ones too. One past the size limit is cut short, and is the last."""
     start = group * GROUP_BYTES
-    with opened(file, start=max(0, start - 1)) as stream:
+    with opened(file, max(0, start - 1), start + GROUP_BYTES) as stream:
         if start:
             stream.readline(MAX_ROW_BYTES + 1)
         position = stream.tell()

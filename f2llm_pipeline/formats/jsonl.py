@@ -13,7 +13,14 @@ import pyarrow as pa
 from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.formats import json_lines
-from f2llm_pipeline.formats.base import Field, FileIndex, Format, UnreadableError, merge_field
+from f2llm_pipeline.formats.base import (
+    NEEDS_AN_INDEX,
+    Field,
+    FileIndex,
+    Format,
+    UnreadableError,
+    merge_field,
+)
 from f2llm_pipeline.formats.json_fields import column_of, note_fields
 from f2llm_pipeline.formats.json_lines import bad_line, is_blank, line_batches, parse_line
 from f2llm_pipeline.formats.streams import first_bytes
@@ -21,6 +28,7 @@ from f2llm_pipeline.formats.values import ValueTypes
 from f2llm_pipeline.storage.files import SourceFile
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_ESTIMATED_BYTES = 2 << 20
 
 
 @dataclass
@@ -38,6 +46,19 @@ class JsonLines(Format):
 
     def index_parts(self, file: SourceFile) -> int:
         return json_lines.group_count(file)
+
+    def estimate(self, file: SourceFile) -> FileIndex | None:
+        if (groups := json_lines.group_count(file)) == 1:
+            return None
+        lines = first_bytes(file, _ESTIMATED_BYTES).split(b"\n")[:-1]
+        fields: dict[str, Field] = {}
+        try:
+            note_fields(rows := [parse_line(line) for line in lines if not is_blank(line)], fields)
+        except ValueError:
+            return None
+        sizes = [file.size // groups] * groups
+        counts = [1 + size * len(rows) // _ESTIMATED_BYTES for size in sizes]
+        return FileIndex(fields, counts, sizes, [0] * groups, is_estimate=True) if rows else None
 
     def scan(self, file: SourceFile, part: int) -> _GroupScan:
         scan = _GroupScan()
@@ -79,8 +100,8 @@ class JsonLines(Format):
         self, file: SourceFile, index: FileIndex, groups: range, names: list[str], sampled: bool
     ) -> Iterator[list[tuple[int, bytes]]]:
         """The rows' lines with their numbers, not yet parsed."""
+        first = index.group_starts[groups.start] + 1
         for group in groups:
-            first = index.group_starts[group] + 1
             for batch in line_batches(file, group):
                 if numbered := [each for each in enumerate(batch, first) if not is_blank(each[1])]:
                     yield numbered
@@ -96,6 +117,8 @@ class JsonLines(Format):
     ) -> pa.RecordBatch:
         numbered = batch if places is None else [batch[place] for place in places]
         rows = [parse_line(line) for _, line in numbered]
+        if index.is_estimate:
+            _refuse_new_fields(file, index, rows)
         columns = {}
         for name, value_type in types.items():
             take = partial(column_of, field=index.fields[name], value_type=value_type)
@@ -106,6 +129,19 @@ class JsonLines(Format):
                 problem = f"in {name!r}, which must be {value_type.value}, {cause}"
                 raise F2LLMError(bad_line(file, number, problem)) from None
         return pa.record_batch(columns)
+
+
+def _refuse_new_fields(file: SourceFile, index: FileIndex, rows: list[dict[str, Any]]) -> None:
+    note_fields(rows, found := dict[str, Field]())
+    for name, each in found.items():
+        known = index.fields.get(name, Field([]))
+        fits = (
+            known.holds
+            and known.is_list >= each.is_list
+            and all(k in known.spellings for k in each.spellings)
+        )
+        if each.holds and not fits:
+            raise F2LLMError(f"{file.path} has a {name!r} unlike its first rows'. {NEEDS_AN_INDEX}")
 
 
 def _first_failure(

@@ -12,9 +12,9 @@ from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.integrity import write_json
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.formats import FORMATS, suffix_of
-from f2llm_pipeline.formats.base import FileIndex, UnreadableError
+from f2llm_pipeline.formats.base import FileIndex, Format, UnreadableError
 from f2llm_pipeline.formats.tables import Table
-from f2llm_pipeline.storage.files import SourceFile, refuse_lfs_pointer
+from f2llm_pipeline.storage.files import LocalFile, SourceFile, refuse_lfs_pointer
 
 T = TypeVar("T")
 
@@ -47,13 +47,26 @@ def _index_path(file: SourceFile, cache: Cache) -> Path:
     return cache.path("indexes", file.fingerprint)
 
 
+def _estimated(file: SourceFile, cache: Cache) -> Table | None:
+    if isinstance(file, LocalFile) or not suffix_of(file.path).endswith(FORMATS["jsonl"].suffixes):
+        return None
+    if (kept := cache.get(path := cache.path("estimates", file.fingerprint))) is None:
+        format = FORMATS[name := format_name(file)]
+        index = format.estimate(file) if isinstance(format, Format) else None
+        write_json(path, kept := [name, index and asdict(index)])
+    return Table(file, kept[0], FileIndex.from_json(kept[1]), cache) if kept[1] else None
+
+
 def try_tables(
-    files: Sequence[SourceFile], cache: Cache, executor: Executor
+    files: Sequence[SourceFile], cache: Cache, executor: Executor, may_estimate: bool = False
 ) -> list[Table | UnreadableError]:
     """A table for each file, or what is wrong with its content."""
     results: dict[SourceFile, Table | UnreadableError] = {}
     for file in files:
-        if kept := cache.get(_index_path(file, cache)):
+        # Also where the true index is cached, or a stream's shards would depend on the cache.
+        if may_estimate and (estimated := _estimated(file, cache)):
+            results[file] = estimated
+        elif kept := cache.get(_index_path(file, cache)):
             results[file] = Table(file, kept[0], FileIndex.from_json(kept[1]), cache)
 
     def go_on(tables: Mapping[SourceFile, Any], outcomes: Iterable[Any]) -> dict[SourceFile, Any]:

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from f2llm_pipeline.base.arrays import cut_by_weight
 from f2llm_pipeline.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -25,11 +23,6 @@ from f2llm_pipeline.formats.values import kind_of, leaves
 from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.ranges import RangeReader
 
-# What one remote reader holds, over all columns. More means fewer requests, but a later first row,
-# and `.shuffle()` opens ten readers at once.
-_READ_AHEAD_BYTES = 48 << 20
-_LARGEST_REQUEST = 8 << 20
-_PRELOAD_BYTES = 16 << 20
 _FIRST_BATCH_ROWS = 16
 
 
@@ -86,40 +79,25 @@ def _batches(
     columns = [number for number, (keys, _, _) in found if field_name(keys) in names]
     paths = [footer.schema.column(number).path for number in columns]
     with _opened(file) as stream:
-        remote = isinstance(stream, RangeReader)
-        buffer_size = (
-            min(_READ_AHEAD_BYTES // len(columns), _LARGEST_REQUEST) if remote else 1 << 16
-        )
+        if remote := isinstance(stream, RangeReader):
+            stream.expect(_spans(footer, group, columns) for group in groups)
         reader = pq.ParquetFile(
             stream,
             metadata=footer,
             pre_buffer=False,
-            buffer_size=buffer_size,
+            buffer_size=1 << 16,
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
         rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 4 if remote else BATCH_BYTES
-        for run in _preloaded_runs(stream, footer, groups, columns) if remote else [groups]:
-            for batch in reader.iter_batches(
-                rows, list(run), paths, use_threads=threads and not remote
-            ):
-                # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-                fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
-                rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
-                reader.reader.set_batch_size(rows)
-                yield batch
-
-
-def _preloaded_runs(
-    stream: RangeReader, footer: pq.FileMetaData, groups: Sequence[int], columns: Sequence[int]
-) -> Iterator[Sequence[int]]:
-    """Small row groups are fetched several at a time; a huge one is left to the buffers."""
-    spans = [_spans(footer, group, columns) for group in groups]
-    sizes = np.array([sum(stop - start for start, stop in group) for group in spans])
-    for run in cut_by_weight(sizes, _PRELOAD_BYTES):
-        fits = sizes[run].sum() <= _READ_AHEAD_BYTES
-        stream.preload([span for index in run for span in spans[index]] if fits else [])
-        yield groups[run.start : run.stop]
+        for batch in reader.iter_batches(
+            rows, list(groups), paths, use_threads=threads and not remote
+        ):
+            # A footer cannot tell how large dictionary-encoded rows are; a batch can.
+            fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
+            rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
+            reader.reader.set_batch_size(rows)
+            yield batch
 
 
 class Parquet(Format):

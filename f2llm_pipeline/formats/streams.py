@@ -14,7 +14,7 @@ from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.ranges import RangeReader
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
-BLOCK_BYTES = 4 << 20
+_BUFFER_BYTES = 256 << 10
 
 
 def packed(*suffixes: str) -> tuple[str, ...]:
@@ -28,16 +28,18 @@ def unpacked_name(path: str) -> str:
 
 @contextmanager
 def opened(
-    file: SourceFile, buffer_bytes: int = BLOCK_BYTES, start: int = 0
+    file: SourceFile, start: int = 0, stop: int | None = None
 ) -> Iterator[io.BufferedReader]:
-    """The stream starts after a byte-order mark, if there is one."""
+    """Reading may go on past `stop`, but only up to there is it fetched ahead."""
     with ExitStack() as stack:
         path = file.local_path()
         raw: Any = stack.enter_context(io.FileIO(path) if path else RangeReader(file))
+        if isinstance(raw, RangeReader):
+            raw.expect([[(start, min(file.size, stop or file.size))]])
         raw.seek(start)
         if codec := _CODECS.get(os.path.splitext(file.path)[1].lower()):
-            raw = _Unpacked(file, io.BufferedReader(raw, buffer_bytes), codec)
-        stream = stack.enter_context(io.BufferedReader(raw, buffer_bytes))
+            raw = _Unpacked(file, io.BufferedReader(raw, _BUFFER_BYTES), codec)
+        stream = stack.enter_context(io.BufferedReader(raw, _BUFFER_BYTES))
         if not start and stream.peek(3).startswith(codecs.BOM_UTF8):
             stream.read(3)
         yield stream
@@ -61,5 +63,5 @@ class _Unpacked(io.RawIOBase):
 
 
 def first_bytes(file: SourceFile, count: int) -> bytes:
-    with opened(file, count) as stream:
+    with opened(file, stop=max(count, _BUFFER_BYTES)) as stream:
         return stream.read(count)

@@ -12,11 +12,11 @@ from f2llm_pipeline.base.arrays import Array, between, cut_by_weight, text_offse
 from f2llm_pipeline.base.hashing import row_keys
 from f2llm_pipeline.formats.base import BATCH_BYTES, MAX_ROW_BYTES
 from f2llm_pipeline.plan.shards import Shard
-from f2llm_pipeline.recipe.options import NegativeOptions, Recipe
+from f2llm_pipeline.recipe.options import TASKS, NegativeOptions, Recipe
 from f2llm_pipeline.rows.candidates import Candidates
 from f2llm_pipeline.rows.canonical import assemble
 from f2llm_pipeline.rows.counts import Fate, RowCounts, count_fates
-from f2llm_pipeline.rows.negatives import Choice, choose
+from f2llm_pipeline.rows.negatives import Choice, choose, judge
 from f2llm_pipeline.sources.row_file import RowFile
 
 
@@ -44,7 +44,7 @@ def convert(
     shard = selections[0].shard
     chosen = [selection.rows for selection in selections if selection.rows is not None]
     wanted = reduce(np.union1d, chosen).astype(np.int64) if len(chosen) == len(selections) else None
-    for batch in shard.file.read(shard.groups, wanted):
+    for batch in _read(shard, wanted, [selection.recipe for selection in selections]):
         # Configs that agree on these options choose the same negatives.
         choices: dict[tuple[NegativeOptions, tuple[str, ...], int], Choice] = {}
         for index, (selection, count) in enumerate(zip(selections, counts, strict=True)):
@@ -56,6 +56,26 @@ def convert(
             kept = _keep(selection, batch, choices[key], count)
             for run in _bounded_runs(shard.file, batch, choices[key], kept):
                 yield index, assemble(batch, choices[key], run, recipe)
+
+
+def _read(shard: Shard, wanted: Array | None, recipes: list[Recipe]) -> Iterator[Candidates]:
+    """Without scores, `top` takes the first negatives, so later columns need not be read."""
+    file, columns = shard.file, shard.file.layout.negative_columns
+    in_order = not file.form.is_scored and all(r.negatives == "top" or not r.neg_k for r in recipes)
+    needed = max(columns if r.neg_k == "all" else max(r.neg_k, r.min_negatives) for r in recipes)
+    width = needed + 1 if in_order and not file.layout.is_estimate else columns  # one to spare
+    while width < columns:
+        for batch in file.read(shard.groups, wanted, width):
+            fates = judge(batch, NegativeOptions(min_negatives=needed), TASKS).fates
+            if (fates == Fate.TOO_FEW_NEGATIVES).any():
+                # Go on from this batch with more columns.
+                rest = np.arange(shard.rows.start, shard.rows.stop) if wanted is None else wanted
+                wanted, width = rest[rest >= batch.rows[0]], width + 2 * (width - needed + 1)
+                break
+            yield batch
+        else:
+            return
+    yield from file.read(shard.groups, wanted)
 
 
 def _keep(selection: ShardSelection, batch: Candidates, choice: Choice, count: RowCounts) -> Array:

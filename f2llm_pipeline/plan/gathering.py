@@ -13,7 +13,7 @@ from f2llm_pipeline.base.integrity import write_checked
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.plan.shards import Shard
 from f2llm_pipeline.plan.statistics import RowStatistic
-from f2llm_pipeline.sources.fetching import fetch
+from f2llm_pipeline.sources.fetching import prepare_stores
 
 # A statistic, and the shards of the one file that it is needed for.
 Need = tuple[list[Shard], RowStatistic]
@@ -62,7 +62,7 @@ def gather(needs: Iterable[Need], cache: Cache, executor: Executor) -> None:
 
 
 def _run(passes: list[_FilePass], cache: Cache, executor: Executor) -> None:
-    fetch([each.shards[0].file for each in passes], cache, executor, download=False)
+    prepare_stores([each.shards[0].file for each in passes], executor)
     work = [(each, shard) for each in passes for shard in each.shards]
     tasks = [shard.task(partial(_measure, shard, each.statistics)) for each, shard in work]
     for index, measured in executor.each("Planning", tasks):

@@ -14,7 +14,7 @@ from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.plan.evaluation import EvaluationSet, read_evaluation_set
 from f2llm_pipeline.plan.lengths import Tokenizer, find_tokenizer
 from f2llm_pipeline.plan.shards import Shard, shards_of
-from f2llm_pipeline.recipe.options import Recipe
+from f2llm_pipeline.recipe.options import ReadOptions, Recipe
 from f2llm_pipeline.recipe.presets import OWL, Preset, find_preset
 from f2llm_pipeline.recipe.resolve import parse_option, resolve
 from f2llm_pipeline.rows.canonical import LABELS, canonical_schema
@@ -22,8 +22,10 @@ from f2llm_pipeline.rows.counts import Fate
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.base import Schema
 from f2llm_pipeline.sources.locate import SourceName, is_sample, locate
+from f2llm_pipeline.sources.selection import files_named
 from f2llm_pipeline.sources.source import Source, open_source
 from f2llm_pipeline.sources.stored import pick_stored
+from f2llm_pipeline.storage.downloads import Downloads
 from f2llm_pipeline.storage.origin import Origin
 
 
@@ -56,7 +58,9 @@ class Job:
         """For each file of the source, the shards that can hold a row of this job."""
         return [
             [] if file.fate_of_all(self.recipe) else shards
-            for file, shards in zip(self.source.files, shards_of(self.source), strict=True)
+            for file, shards in zip(
+                self.source.files, shards_of(self.source, self.recipe), strict=True
+            )
         ]
 
     @property
@@ -94,7 +98,10 @@ class JobOpener:
         token: Token,
         cache: Cache,
         executor: Executor,
+        downloads: Downloads | None = None,
+        for_stream: bool = False,
     ) -> None:
+        self._downloads, self._for_stream = downloads or Downloads(enabled=False), for_stream
         self._source, self._revision, self._token = source, revision, token
         self._cache, self._executor = cache, executor
         self._origins: dict[object, Origin] = {}
@@ -112,6 +119,8 @@ class JobOpener:
         cache, executor = self._cache, self._executor
         evaluation = [read_evaluation_set(path, cache, executor) for path in recipe.decontaminate]
         tokenizer = find_tokenizer(recipe.tokenizer, self._token) if recipe.length_edges else None
+        self._downloads.start(files_named(origin, recipe.only(ReadOptions)))
+        origin = replace(origin, may_estimate=self._for_stream and not recipe.needs_plan)
         source = open_source(origin, recipe, cache, executor)
         if "neg_k" not in options and not origin.config:
             recipe = _no_wider_than(source, recipe)

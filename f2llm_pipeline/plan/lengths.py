@@ -19,6 +19,7 @@ from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.integrity import file_sha256
+from f2llm_pipeline.base.retrying import status_of
 from f2llm_pipeline.recipe.options import MODERNBERT
 
 # Pinned, so that an upstream edit cannot change anyone's rows, and a cached run needs no network.
@@ -72,7 +73,7 @@ def find_tokenizer(given: str, token: Token) -> Tokenizer:
         try:
             snapshot = _download(name, marker, revision or None, token).parent
         except F2LLMError as error:
-            if hub.status_of(error) not in (401, 403, 404):
+            if status_of(error) not in (401, 403, 404):
                 raise
         else:
             return Tokenizer(name, snapshot.name, False, token)
@@ -84,7 +85,13 @@ def find_tokenizer(given: str, token: Token) -> Tokenizer:
 
 def _download(name: str, file: str, revision: str | None, token: Token) -> Path:
     download = partial(huggingface_hub.hf_hub_download, name, file, revision=revision, token=token)
-    return Path(str(hub.call(name, download)))
+    try:
+        return Path(str(hub.first_call(name, download)))
+    except (RuntimeError, OSError) as error:  # how Xet fails
+        raise F2LLMError(
+            f"{file} of {name} could not be downloaded ({error}). Run the same command again, "
+            "perhaps with HF_HUB_DISABLE_XET=1."
+        ) from None
 
 
 def _may_differ(texts: pa.Array) -> Array:

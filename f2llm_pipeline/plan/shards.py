@@ -10,6 +10,7 @@ from f2llm_pipeline.base.arrays import cut_by_weight
 from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.executors import Task
 from f2llm_pipeline.formats.tables import rows_of
+from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.sources.row_file import RowFile
 from f2llm_pipeline.sources.source import Source
 
@@ -42,7 +43,14 @@ class Shard:
         return Task(run, len(self.rows), self.bytes)
 
 
-def shards_of(source: Source) -> list[list[Shard]]:
+def _is_sequential(file: RowFile, recipe: Recipe) -> bool:
+    """Without an index, a row's number is known only to a reader that starts at the top."""
+    draws = recipe.negatives == "random" and recipe.neg_k not in (0, "all")
+    numbers = recipe.traits.has_ids and "query_id" not in file.layout.labels
+    return file.layout.is_estimate and (draws or numbers)
+
+
+def shards_of(source: Source, recipe: Recipe) -> list[list[Shard]]:
     """The shards of each file."""
     sizes = [np.array(file.layout.group_bytes) for file in source.files]
     even_share = sum(int(groups.sum()) for groups in sizes) // _SHARDS_WANTED
@@ -50,7 +58,11 @@ def shards_of(source: Source) -> list[list[Shard]]:
     return [
         [
             Shard(file, run, int(groups[run].sum()))
-            for run in cut_by_weight(groups, limit)
+            for run in (
+                [range(len(groups))]
+                if _is_sequential(file, recipe)
+                else cut_by_weight(groups, limit)
+            )
             if rows_of(file.layout.group_rows, run)
         ]
         for file, groups in zip(source.files, sizes, strict=True)

@@ -76,6 +76,16 @@ class Card:
         self.remove(names)
         self._data["configs"] += [{**entry, "data_files": UNFINISHED} for entry in kept]
 
+    def unfinished(self, names: Collection[str]) -> str:
+        """This card's text as it would be after `set_unfinished`."""
+        waiting = copy.deepcopy(self)
+        waiting.set_unfinished(names)
+        return str(waiting)
+
+    @property
+    def unfinished_names(self) -> set[str]:
+        return {name for name, each in self.configs.items() if each.get("data_files") == UNFINISHED}
+
     def set_default(self, name: str, data_files: object = None) -> None:
         """Make this the config that loads when none is named, and add it if it has files."""
         if data_files:

@@ -1,16 +1,14 @@
 """Refusing, before it starts, a build that clearly cannot fit the disk."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from huggingface_hub import constants
-
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.reports import byte_size
 from f2llm_pipeline.plan.sizes import estimate_output
-from f2llm_pipeline.sources.fetching import copies_bytes, downloads
+from f2llm_pipeline.sources.fetching import copies_bytes
+from f2llm_pipeline.storage.downloads import Downloads, free_bytes
 from f2llm_pipeline.write.staging import Staging
 
 # Estimates come from footers, so only a large excess is a certain one.
@@ -25,20 +23,20 @@ def _output_bytes(staging: Staging) -> int:
     return int(getattr(estimate, staging.area.format)) + estimate.jsonl * spills
 
 
-def require_room(out: Path, stagings: Sequence[Staging], download: bool) -> None:
+def require_room(out: Path, stagings: Sequence[Staging], downloads: Downloads, force: bool) -> None:
+    """The output comes first: a download that would take its room is not kept."""
     files = [task.selection.shard.file for staging in stagings for task in staging.conversions]
-    cache = stagings[0].plan.job.cache
     by_disk: Counter[int] = Counter()
     for path, size in (
-        (Path(constants.HF_HUB_CACHE), sum(f.size for f in downloads(files, cache)) * download),
-        (cache.root, copies_bytes(files) / _MARGIN),
-        (out.absolute(), sum(map(_output_bytes, stagings)) / _MARGIN),
+        (stagings[0].plan.job.cache.root, copies_bytes(files)),
+        (out, sum(map(_output_bytes, stagings))),
     ):
-        folder = next(filter(Path.exists, (path, *path.parents)))
-        by_disk[device := folder.stat().st_dev] += round(size)
-        if by_disk[device] > (free := shutil.disk_usage(folder).free):
+        device, free = free_bytes(path)
+        by_disk[device] += size
+        if not force and (least := by_disk[device] / _MARGIN) > free:
             raise F2LLMError(
-                f"This build needs at least {byte_size(by_disk[device])} on the disk of {path}, "
+                f"This build needs at least {byte_size(least)} on the disk of {path}, "
                 f"which has {byte_size(free)} free. Make room, or use another disk. If options "
                 "will drop most rows, add --force."
             )
+    downloads.leave_room(by_disk)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pyarrow.compute as pc
 
 from f2llm_pipeline.base.arrays import TEXT, Array, Columns, repeated, to_mask
 from f2llm_pipeline.base.cache import digest
+from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.formats.base import NEEDS_AN_INDEX
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.rows.candidates import Candidates
 from f2llm_pipeline.rows.counts import Fate
@@ -33,6 +36,8 @@ class RowForm:
     strips: bool
     # The rows of a stored config are not cleaned again.
     verbatim: bool
+    # Only the first rows were seen to be scored, and no option drops those that are not.
+    expects_scores: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class RowFile:
                     np.full(each.shape, np.nan) for each in (batch.positives, batch.negatives)
                 )
                 batch = replace(batch, positive_scores=above, negative_scores=below)
+            if self.form.expects_scores and batch.positive_scores is not None:
+                self._refuse_unscored(batch)
             yield replace(
                 batch,
                 query=strip_instructions(batch.query) if self.form.strips else batch.query,
@@ -102,6 +109,13 @@ class RowFile:
                 dropped=dropped,
                 verbatim=self.form.verbatim,
                 ids_need_source=self.form.id_style is IdStyle.WITH_SOURCE,
+            )
+
+    def _refuse_unscored(self, batch: Candidates) -> None:
+        scores = np.hstack([cast(Array, batch.positive_scores), cast(Array, batch.negative_scores)])
+        if "language" not in self.layout.labels and not np.isfinite(scores).any(axis=1).all():
+            raise F2LLMError(
+                f"{self.path} has scores only in some rows, unlike its first. {NEEDS_AN_INDEX}"
             )
 
     def _labels(self, batch: Candidates) -> Columns:

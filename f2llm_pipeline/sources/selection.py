@@ -43,6 +43,15 @@ class Selection:
     whole_files: set[str] = field(default_factory=set)  # those that `include` does name
 
 
+def files_named(origin: Origin, options: ReadOptions) -> list[SourceFile]:
+    """The files that `include` and `exclude` leave, as far as their names tell."""
+    names = FileNames([file.path for file in origin.files])
+    matches = [names.matching(pattern) for pattern in options.include]
+    wanted = set().union(*matches) if all(matches) else names.matching("*")
+    wanted = wanted.difference(*map(names.matching, options.exclude))
+    return [file for file in origin.files if file.path in wanted]
+
+
 class FileSelector:
     def __init__(
         self, origin: Origin, options: ReadOptions, cache: Cache, executor: Executor
@@ -53,7 +62,7 @@ class FileSelector:
         self._selection = Selection()
 
     def open(self, files: Sequence[SourceFile]) -> list[Table | UnreadableError]:
-        return try_tables(files, self._cache, self._executor)
+        return try_tables(files, self._cache, self._executor, self._origin.may_estimate)
 
     def select(self) -> Selection:
         selection, options = self._selection, self._options
@@ -62,7 +71,7 @@ class FileSelector:
         selection.whole_files = set().union(*matches.values())
         excluded = set().union(*map(self.names.matching, options.exclude))
         allowed = [file for file in self._origin.files if file.path not in excluded]
-        wanted = [f for f in allowed if selection.row_patterns or f.path in selection.whole_files]
+        wanted = files_named(self._origin, options)
         self._refuse_twins(wanted)
         for file in self._origin.other_files:
             if file.path.lower().endswith(UNREAD_SUFFIXES):
@@ -73,7 +82,9 @@ class FileSelector:
             self._add_layouts(tables)
         except MissingTableError:
             # `include` need not name the tables that its files point into.
-            self._note_text_tables(self.open([file for file in allowed if file not in wanted]))
+            self._note_text_tables(
+                self.open(sorted(set(allowed) - set(wanted), key=lambda file: file.path))
+            )
             self._add_layouts(tables)
         for path in self._text_paths - self._stores.used:
             selection.skipped[path] = "it holds texts by id, and no file points into it"

@@ -61,6 +61,9 @@ class _Named:
 def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor) -> Source:
     selector = FileSelector(origin, recipe.only(ReadOptions), cache, executor)
     selection = selector.select()
+    is_estimate = any(layout.is_estimate for layout in selection.layouts)
+    if origin.may_estimate and not _can_do_without_index(selection, recipe):
+        return open_source(replace(origin, may_estimate=False), recipe, cache, executor)
     _refuse_unused_choices(selection.layouts, recipe)
     refuse_merging_configs(origin, selection.layouts, selector.names, recipe.include)
     parts = _grouped(
@@ -75,6 +78,7 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         id_style=surveys.id_style(),
         strips=recipe.strips,
         verbatim=origin.verbatim,
+        expects_scores=is_estimate and not recipe.score_users,
     )
     columns = _columns(selection.layouts, form.is_scored)
     if not form.is_scored:
@@ -100,6 +104,35 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         merged=sum(each.rows for each in selection.layouts) - sum(file.rows for file in files),
     )
     return Source(origin, files, _inputs(selection), columns, selection.skipped, dict(+dropped))
+
+
+def _can_do_without_index(selection: Selection, recipe: Recipe) -> bool:
+    """Whether every row's result follows from that row and its number in its file."""
+    layouts = selection.layouts
+    by_rows = selection.row_patterns or recipe.exclude
+    numbers_rows = recipe.traits.has_ids and any("query_id" not in e.labels for e in layouts)
+    return not (
+        any(layout.stores or _grouping(layout, recipe) for layout in layouts)
+        or (by_rows and any("source" in layout.labels for layout in layouts))
+        or (
+            numbers_rows
+            and (
+                len(layouts) > 1
+                or selection.skipped
+                or recipe.exclude
+                or recipe.include != Recipe.include
+            )
+        )
+    )
+
+
+def _grouping(layout: InlineLayout, recipe: Recipe) -> str:
+    roles = layout.roles
+    single = not any(column.is_list for column in roles.passages)
+    if recipe.group or (single and (roles.label or roles.query is None)):
+        return "by query"
+    triplets = single and len(roles.passages) == 2 and layout.negative_columns == 1
+    return "by pair" if recipe.dedupe and triplets and layout.title != "F2LLM" else ""
 
 
 def _refuse_unused_choices(layouts: Sequence[InlineLayout], recipe: Recipe) -> None:
@@ -143,13 +176,7 @@ def _grouped(
     """Files of one source are merged together, since a query's rows may lie in several."""
     together: dict[object, list[_Named]] = {}
     for part, layout in zip(parts, selection.layouts, strict=True):
-        roles = layout.roles
-        single = not any(column.is_list for column in roles.passages)
-        triplets = single and len(roles.passages) == 2 == 2 * layout.negative_columns
-        if recipe.group or (single and (roles.label or roles.query is None)):
-            way = "by query"
-        else:
-            way = "by pair" if recipe.dedupe and triplets and layout.title != "F2LLM" else ""
+        way = _grouping(layout, recipe)
         kin = (part.name, part.task, is_marked(layout.path), splits.get(layout.path))
         together.setdefault((way, kin if way else layout.path), []).append(part)
 

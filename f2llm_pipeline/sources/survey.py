@@ -58,11 +58,21 @@ def _survey_groups(layout: Layout, name: str, groups: range) -> tuple[Survey, Ar
         training = ~in_evaluation_split(labels.get("split"), rows)
         if "unscored" in labels:
             all_scored &= not to_mask(labels["unscored"])[training].any()
+        if layout.is_estimate:
+            break  # its first rows have to do
         if "query_id" in labels:
             ids = hash64(labels["query_id"])
             in_source = derive(ids, hash64(stated.dictionary)[stated.indices])
             hashes.append(np.column_stack([ids, in_source])[training])
     return Survey(sorted(sources), all_scored), np.concatenate(hashes)
+
+
+def _runs(layout: Layout) -> list[range]:
+    return (
+        [range(1)]
+        if layout.is_estimate
+        else cut_by_weight(np.array(layout.group_bytes), _TASK_BYTES)
+    )
 
 
 def _refuse_many(sources: set[str], layout: Layout) -> None:
@@ -84,7 +94,7 @@ class Surveys:
     def _checks_ids(self, layout: Layout) -> bool:
         # Owl's ids name their language, and a stream of it should not wait for all of them.
         is_owl = layout.always_scored and "language" in layout.labels
-        return "query_id" in layout.labels and not (self._trusted or is_owl)
+        return "query_id" in layout.labels and not (self._trusted or is_owl or layout.is_estimate)
 
     def _is_needed(self, layout: Layout) -> bool:
         may_lack_scores = layout.has_scores and not (layout.always_scored or self._trusted)
@@ -93,11 +103,7 @@ class Surveys:
     def run(self, executor: Executor) -> list[Survey]:
         needed = [n for n, (layout, _) in enumerate(self._named) if self._is_needed(layout)]
         missing = [n for n in needed if not self._cache.holds(self._paths[n])]
-        work = [
-            (n, groups)
-            for n in missing
-            for groups in cut_by_weight(np.array(self._named[n][0].group_bytes), _TASK_BYTES)
-        ]
+        work = [(n, groups) for n in missing for groups in _runs(self._named[n][0])]
         tasks = [self._task(*self._named[n], groups) for n, groups in work]
         parts = defaultdict(list)
         for (number, _), part in zip(work, executor.all("Surveying", tasks), strict=True):

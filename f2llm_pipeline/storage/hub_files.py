@@ -1,25 +1,25 @@
 """A source's files on the Hub, all at one commit."""
 
-import time
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
-from huggingface_hub import constants, utils
-from tqdm.auto import tqdm
+import numpy as np
+from huggingface_hub import constants
 
 from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.cache import Cache
-from f2llm_pipeline.base.errors import F2LLMError, logger, printable
+from f2llm_pipeline.base.errors import logger, printable
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.integrity import stamp, verify_once, write_json
-from f2llm_pipeline.base.reports import byte_size, counted
 from f2llm_pipeline.storage.files import PathPicker, SourceFile
-
-_INFO_TIMEOUT_SECONDS = 20
+from f2llm_pipeline.storage.hub_ranges import fetch_range
+from f2llm_pipeline.storage.partial_file import BLOCK_BYTES, PartialFile
+from f2llm_pipeline.storage.ranges import PIECE_BYTES, in_background
 
 
 @dataclass(frozen=True)
@@ -40,25 +40,53 @@ class HubFile(SourceFile):
         return [self.repo, self.version]
 
     @property
-    def _address(self) -> dict[str, Any]:
-        return {
-            "repo_id": self.repo,
-            "filename": self.path,
-            "revision": self.commit,
-            "repo_type": "dataset",
-        }
+    def _repo_folder(self) -> Path:
+        """The Hub cache's documented layout, so that other tools share our downloads."""
+        return Path(constants.HF_HUB_CACHE, "datasets--" + self.repo.replace("/", "--"))
+
+    @property
+    def _blob_path(self) -> Path:
+        return self._repo_folder / "blobs" / (self.checksum or self.blob)
+
+    @property
+    def unfinished(self) -> PartialFile:
+        return PartialFile(self._blob_path.with_suffix(".ranges.incomplete"), self.size)
 
     def local_path(self) -> str | None:
-        path = huggingface_hub.try_to_load_from_cache(**self._address)
-        if not isinstance(path, str):
-            return None
-        if self._verify(Path(path), partial(self._is_whole, Path(path))):
-            return path
-        Path(path).resolve().unlink(missing_ok=True)  # or a download would take it for done
+        # By content first, so that a commit that changes another file hides nothing.
+        for path in (self._blob_path, self._repo_folder / "snapshots" / self.commit / self.path):
+            if path.exists():
+                if self._verify(path, partial(self._is_whole, path)):
+                    return str(path)
+                path.resolve().unlink(missing_ok=True)
         return None
 
-    def local_copy(self) -> Path:
-        return Path(path) if (path := self.local_path()) else self.download(force=False)
+    def local_copy(self, is_fresh: bool = False) -> Path:
+        """Blocks that an earlier run left are verified. `is_fresh` says that there are none."""
+        with self.cache.lock(self.fingerprint):
+            return Path(self.local_path() or self._download(is_fresh))
+
+    def _download(self, is_fresh: bool) -> Path:
+        """Fetch what is missing, and give the file its place in the Hub cache."""
+        self.unfinished.start()
+        starts: Iterable[int] = range(0, self.size, PIECE_BYTES)
+        if is_fresh:
+            offsets = self.unfinished.missing_blocks() * BLOCK_BYTES
+            starts = np.unique(offsets - offsets % PIECE_BYTES).tolist()
+        for job in [in_background(partial(self._secure, start)) for start in starts]:
+            job.result()
+        os.truncate(self.unfinished.path, self.size)
+        self.unfinished.path.replace(self._blob_path)
+        self.unfinished.remove()
+        self._verify(self._blob_path, lambda: True)
+        link = self._repo_folder / "snapshots" / self.commit / self.path
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # it is there already, or this system has no links
+            link.symlink_to(os.path.relpath(self._blob_path, link.parent))
+        return self._blob_path
+
+    def _secure(self, start: int) -> None:
+        self.fetch(start, min(start + PIECE_BYTES, self.size))
 
     def _is_whole(self, path: Path) -> bool:
         if path.stat().st_size != self.size:
@@ -69,33 +97,13 @@ class HubFile(SourceFile):
         return verify_once(self.cache.root / "downloads", stamp([path]), is_whole)
 
     def fetch(self, start: int, stop: int) -> bytes:
-        headers = {
-            **utils.build_hf_headers(token=self.token),
-            "Range": f"bytes={start}-{stop - 1}",
-            "Accept-Encoding": "identity",
-        }
+        url = huggingface_hub.hf_hub_url(
+            self.repo, self.path, repo_type="dataset", revision=self.commit
+        )
         with hub.explained(self.repo):
-            response = utils.http_backoff(
-                "GET",
-                huggingface_hub.hf_hub_url(**self._address),
-                headers=headers,
-                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+            return self.unfinished.read(
+                start, stop, partial(fetch_range, url, self.token, size=self.size)
             )
-            utils.hf_raise_for_status(response)
-        if len(response.content) != stop - start:
-            raise F2LLMError(
-                f"The server ignored a range request for {self.path}. Build without streaming "
-                "after `hf download`, or check the proxy and HF_ENDPOINT."
-            )
-        return response.content
-
-    def download(self, force: bool) -> Path:
-        options = {**self._address, "token": self.token, "force_download": force}
-        started = time.time()
-        path = Path(str(hub.call(self.repo, partial(huggingface_hub.hf_hub_download, **options))))
-        # What has only just arrived has had no time to be damaged.
-        self._verify(path, lambda: path.stat().st_mtime >= started)
-        return path
 
 
 def list_hub(
@@ -105,12 +113,14 @@ def list_hub(
     token = hub.checked_token(token)
     api = huggingface_hub.HfApi(token=token)
     last_commit = cache.path("commits", constants.ENDPOINT, repo, revision or "main")
-    ask = partial(api.dataset_info, repo, revision=revision, timeout=_INFO_TIMEOUT_SECONDS)
+    ask = partial(api.dataset_info, repo, revision=revision)
+    known = cache.get(last_commit) or revision
+    known = known if cache.holds(cache.path("listings", constants.ENDPOINT, repo, known)) else None
     try:
-        commit = str(hub.call(repo, lambda: ask().sha))
+        commit = str(hub.first_call(repo, ask, can_do_without=bool(known)).sha)
         write_json(last_commit, commit)
     except hub.UnreachableError:
-        if not (commit := cache.get(last_commit) or revision or ""):
+        if not (commit := known or ""):
             raise
         logger.warning(
             "The Hub cannot be reached; using %s as cached at %s.", repo, printable(commit)
@@ -128,14 +138,3 @@ def list_hub(
         HubFile(path, repo=repo, commit=commit, cache=cache, token=token, **entries[path])
         for path in pick(entries)
     ]
-
-
-def download(files: Sequence[HubFile], force: bool, show_progress: bool) -> None:
-    if not files:
-        return
-    total = sum(file.size for file in files)
-    label = f"Downloading {counted(len(files), 'file')}, {byte_size(total)}"
-    with tqdm(desc=label, total=total, unit="B", unit_scale=True, disable=not show_progress) as bar:
-        for file in files:
-            file.download(force)
-            bar.update(file.size)

@@ -20,6 +20,7 @@ class Origin:
     # If `files` are those of one stored config: its name, and the split of each.
     config: str | None = None
     splits: dict[str, str] = field(default_factory=dict)
+    may_estimate: bool = False  # a large remote file may be known by its first rows alone
     verbatim: bool = False  # its rows are not cleaned again
 
     @property

@@ -1,40 +1,139 @@
-"""A remote file that is read by ranges, never whole."""
+"""A remote file that is read by ranges, several at once and ahead of need."""
 
+import bisect
 import io
-from collections.abc import Iterable
-from typing import Any
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, TypeVar
 
+from f2llm_pipeline.base.threads import DaemonPool
 from f2llm_pipeline.storage.files import SourceFile
+
+# Large enough to hide a request's delay, small enough to hold one for each of 26 columns.
+PIECE_BYTES = 1 << 20
+_CONNECTIONS = 12
+# For all of a process's readers together, since `.shuffle()` opens ten.
+_AHEAD_BYTES = 40 << 20
+_LEAST_AHEAD_BYTES = 4 << 20
+_readers: "weakref.WeakSet[RangeReader]" = weakref.WeakSet()
+
+T = TypeVar("T")
+Span = tuple[int, int]
+
+
+@cache
+def _connections(process: int) -> DaemonPool:
+    return DaemonPool(_CONNECTIONS)
+
+
+def in_background(call: Callable[[], T]) -> Future[T]:
+    return _connections(os.getpid()).submit(call)
+
+
+@dataclass(eq=False)
+class _Piece:
+    start: int
+    stop: int
+    unread: int
+    content: Future[bytes] | None = None
+    is_ahead: bool = False  # fetched or on its way, and not yet reached
+
+
+def _pieces(stages: Iterable[Sequence[Span]]) -> list[_Piece]:
+    """In the order of need: a stage's spans are read side by side, each from its start."""
+    pieces: list[_Piece] = []
+    for spans in stages:
+        ranked = []
+        for start, stop in _joined(spans):
+            # Cut at round places, so that the pieces of a download never share a block.
+            cuts = [
+                start,
+                *range((start // PIECE_BYTES + 1) * PIECE_BYTES, stop, PIECE_BYTES),
+                stop,
+            ]
+            ranked += [((a - start) / (stop - start), a, b) for a, b in pairwise(cuts) if a < b]
+        for _, start, stop in sorted(ranked):
+            last = pieces[-1] if pieces else None
+            # The Hub limits requests, not bytes, so small neighbours share one.
+            if (
+                last
+                and 0 <= start - last.stop <= (stop - start) // 8
+                and stop - last.start <= PIECE_BYTES
+            ):
+                last.stop, last.unread = stop, last.unread + stop - start
+            else:
+                pieces.append(_Piece(start, stop, stop - start))
+    return pieces
+
+
+def _joined(spans: Sequence[Span]) -> list[Span]:
+    """Small spans that touch count as one."""
+    joined: list[Span] = []
+    for start, stop in sorted(spans):
+        if joined and joined[-1][1] == start and stop - joined[-1][0] <= 4 * PIECE_BYTES:
+            start = joined.pop()[0]
+        joined.append((start, stop))
+    return joined
 
 
 class RangeReader(io.RawIOBase):
-    """Fetches just what each read asks for, unless `preload` has it already."""
+    """Fetches just what each read asks for, unless `expect` has said what is coming."""
 
     def __init__(self, file: SourceFile) -> None:
-        self._file = file
-        self._position = 0
-        self._preloaded: list[tuple[int, bytes]] = []
+        self._file, self._position, self._ahead = file, 0, 0
+        self._coming: deque[_Piece] = deque()
+        self._by_place: list[_Piece] = []
 
-    def preload(self, spans: Iterable[tuple[int, int]]) -> None:
-        """Fetch many small spans in few requests: the Hub limits requests, not bytes."""
-        merged: list[tuple[int, int]] = []
-        for start, stop in sorted(spans):
-            if merged and start - merged[-1][1] <= (stop - start) // 8:
-                start = merged.pop()[0]
-            merged.append((start, stop))
-        self._preloaded.clear()
-        self._preloaded.extend((start, self._file.fetch(start, stop)) for start, stop in merged)
+    def expect(self, stages: Iterable[Sequence[Span]]) -> None:
+        self._coming = deque(_pieces(stages))
+        self._by_place = sorted(self._coming, key=lambda piece: piece.start)
+        _readers.add(self)
+        self._fetch_ahead()
+
+    def _begin(self, piece: _Piece) -> Future[bytes]:
+        piece.content = piece.content or in_background(
+            partial(self._file.fetch, piece.start, piece.stop)
+        )
+        return piece.content
+
+    def _fetch_ahead(self) -> None:
+        room = max(_LEAST_AHEAD_BYTES, _AHEAD_BYTES // max(1, len(_readers)))
+        while self._coming and self._ahead < room:
+            if (piece := self._coming.popleft()).content is None and piece.unread > 0:
+                self._begin(piece)
+                piece.is_ahead = True
+                self._ahead += piece.stop - piece.start
+
+    def _take(self, start: int, stop: int) -> bytes:
+        """As much of the range as lies in one piece, or before the next."""
+        place = bisect.bisect_right(self._by_place, start, key=lambda piece: piece.stop)
+        piece = self._by_place[place] if place < len(self._by_place) else None
+        if piece is None or start < piece.start:
+            return self._file.fetch(start, min(stop, piece.start) if piece else stop)
+        content = self._begin(piece)
+        if piece.is_ahead:
+            piece.is_ahead = False
+            self._ahead -= piece.stop - piece.start
+        self._fetch_ahead()
+        taken = content.result()[start - piece.start : stop - piece.start]
+        piece.unread -= len(taken)
+        if piece.unread <= 0:
+            piece.content = None
+        return taken
 
     def read(self, size: int = -1) -> bytes:
-        start = self._position
-        stop = self._file.size if size < 0 else min(start + size, self._file.size)
-        if stop <= start:
-            return b""
-        self._position = stop
-        for offset, data in self._preloaded:
-            if offset <= start and stop <= offset + len(data):
-                return data[start - offset : stop - offset]
-        return self._file.fetch(start, stop)
+        stop = self._file.size if size < 0 else min(self._position + size, self._file.size)
+        parts = []
+        while self._position < stop:
+            parts.append(self._take(self._position, stop))
+            self._position += len(parts[-1])
+        return b"".join(parts)
 
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))
@@ -53,3 +152,13 @@ class RangeReader(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        for piece in self._by_place:
+            if piece.content:
+                piece.content.cancel()
+        self._coming.clear()
+        self._by_place = []
+        if _readers is not None:  # an abandoned reader is closed after modules are gone
+            _readers.discard(self)
+        super().close()

@@ -14,14 +14,16 @@ from f2llm_pipeline.write.joining import JoinedFile, is_whole
 from f2llm_pipeline.write.sorting import buckets
 from f2llm_pipeline.write.tasks import (
     ConvertTask,
+    MergeTask,
     SortTask,
     StagingArea,
     TaskResult,
     WriteTask,
     convert_shard,
+    merge_files,
     sort_bucket,
 )
-from f2llm_pipeline.write.writers import WRITERS, StagedFile
+from f2llm_pipeline.write.writers import WRITERS, StagedFile, small_runs
 
 AnyTask = TypeVar("AnyTask", bound=WriteTask)
 
@@ -51,6 +53,15 @@ class Staging:
             for number, bucket in enumerate(buckets(self.area.folder, spills, table not in keys))
         )
 
+    def add_merging(self) -> list[MergeTask]:
+        """Once all else is written: the tasks that are left to merge runs of small shards."""
+        job, tasks = self.plan.job, []
+        # Shuffled shards have equal rows, which must stay so.
+        for split in job.splits if self.area.format == "parquet" and not job.recipe.shuffle else ():
+            runs = small_runs(self.files.get(Stream(split), []))
+            tasks += [MergeTask(self.area, split, *each, job.columns) for each in enumerate(runs)]
+        return self._take_on(tasks)
+
     def _take_on(self, tasks: Iterable[AnyTask]) -> list[AnyTask]:
         """Returns the tasks left to run. Earlier work counts only if its digests still hold."""
         pending = []
@@ -61,7 +72,7 @@ class Staging:
                 task.result_path.unlink(missing_ok=True)
                 pending.append(task)
             elif is_next:
-                self._take_in(result)
+                self._take_in(task, result)
         return pending
 
     def _sound_result(self, task: WriteTask, is_next: bool) -> TaskResult | None:
@@ -100,10 +111,15 @@ class Staging:
                     f"Unfinished work in {self.area.folder} was damaged during the build. "
                     "Check the disk, then run the same command again: the rest is kept."
                 )
-            self._take_in(result)
+            self._take_in(task, result)
 
-    def _take_in(self, result: TaskResult) -> None:
+    def _take_in(self, task: WriteTask, result: TaskResult) -> None:
         self._results.append(result)
+        if isinstance(task, MergeTask):
+            shards = self.files[Stream(task.table)]
+            first = shards.index(task.files[0])
+            shards[first : first + len(task.files)] = result.files
+            return
         for file in result.files:
             if file.is_spill:
                 self._spills[file.stream.table].append(file)
@@ -142,5 +158,11 @@ def write_all(stagings: Sequence[Staging], executor: Executor) -> None:
     run("Converting", [t[0].selection.shard.task(partial(convert_shard, t)) for t in converting])
     sorting = [task for staging in stagings for task in staging.add_sorting()]
     run("Sorting", [Task(partial(sort_bucket, t), t.bucket.rows, t.bucket.bytes) for t in sorting])
+    merging = [task for staging in stagings for task in staging.add_merging()]
+    sizes = [(sum(f.rows for f in t.files), sum(f.data_bytes for f in t.files)) for t in merging]
+    run(
+        "Merging",
+        [Task(partial(merge_files, t), *size) for t, size in zip(merging, sizes, strict=True)],
+    )
     for staging in stagings:
         staging.finish()

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from f2llm_pipeline.base.arrays import Array, columns_of
+from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import hash64
 from f2llm_pipeline.base.integrity import read_json, write_json
@@ -74,6 +76,12 @@ class SortTask(WriteTask):
     unique_key: str | None
 
 
+@dataclass(frozen=True)
+class MergeTask(WriteTask):
+    files: tuple[StagedFile, ...]
+    columns: pa.Schema
+
+
 class _TaskOutput:
     def __init__(self, task: WriteTask) -> None:
         self.task, self.result = task, TaskResult()
@@ -133,6 +141,16 @@ def sort_bucket(task: SortTask) -> None:
     for rows in task.bucket.read():
         progress.report(len(rows))
         output.write(_without_repeats(rows, task) if task.unique_key else rows)
+    output.finish()
+
+
+def merge_files(task: MergeTask) -> None:
+    output = _TaskOutput(task)
+    for file in task.files:
+        shard = pq.ParquetFile(mapped(task.area.folder / file.name))
+        for rows in map(shard.read_row_group, range(shard.num_row_groups)):
+            progress.report(len(rows))
+            output.write(rows.cast(task.columns))
     output.finish()
 
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ SHARD_BYTES = 256 << 20
 # A streaming reader holds a row group or so of each shard that it has open.
 ROW_GROUP_BYTES = 4 << 20
 _JSON_ROWS = 32
+_SHARDS_LEFT = 40
 
 
 @dataclass
@@ -158,6 +160,19 @@ class ParquetWriter(FileWriter):
         if self._held:
             self._write_group(self._seen_bytes)
         self._end_file()
+
+
+def small_runs(shards: Sequence[StagedFile]) -> list[tuple[StagedFile, ...]]:
+    """The neighbours to merge. Enough shards are left for many workers to share."""
+    total = sum(shard.bytes for shard in shards)
+    small = min(max(total // _SHARDS_LEFT, SHARD_BYTES // 256), SHARD_BYTES // 4)
+    runs: list[list[StagedFile]] = [[]]
+    for shard in shards:
+        held = sum(each.bytes for each in runs[-1])
+        if held >= small or shard.bytes >= small:
+            runs.append([])
+        runs[-1].append(shard)
+    return [tuple(run) for run in runs if len(run) > 1]
 
 
 WRITERS: dict[str, type[FileWriter]] = {"parquet": ParquetWriter, "jsonl": JsonlWriter}

@@ -1,13 +1,15 @@
 """Pushing to a loopback Hub, with the real clients in their own processes."""
 
+import fnmatch
 import itertools
+import re
 import sys
 
 import pytest
 
 from f2llm_tevatron import build
 from tests import loopback_hub, reference, ways
-from tests.hub_client import STOCK, one_in_ten
+from tests.hub_client import CLI, NO_PAUSES, STOCK, one_in_ten
 
 
 @pytest.fixture
@@ -206,3 +208,62 @@ def test_a_token_is_tidied_or_refused_and_never_shown(hub, client, folder):
     outcome = client.cli(folder, "hf_sec\nret", command=(sys.executable, "-c", code))
     assert "Copy it again" in outcome.stderr
     assert "hf_sec" not in outcome.stderr
+
+
+def test_what_the_hub_would_ignore_or_refuse_is_found_before_the_upload(hub, client, folder):
+    owners_repo(hub, {".gitignore": b"*.parquet\n"})
+    assert "The .gitignore of me/data covers" in client.cli("push", folder, "me/data").stderr
+    card = folder / "README.md"
+    card.write_text(card.read_text().replace("---\n", "---\nlicense: nonsense\n", 1))
+    assert '"license" is not valid' in client.cli("push", folder, "me/new").stderr
+    assert (hub.count("PUT", ""), hub.count("POST", "/commit/"), "me/new" in hub.repos) == (
+        0,
+        0,
+        False,
+    )
+
+
+def test_a_push_survives_pages_of_html_and_a_stalled_commit(hub, client, folder):
+    faults = {
+        "validate-yaml": ["html", None, "html"],
+        "/commit/": ["stall", "html"],
+        "preupload": ["html"],
+    }
+    hub.fault = lambda method, path: next(
+        (v.pop(0) for k, v in faults.items() if v and k in path), None
+    )
+    client.ok("push", folder, "me/data", command=(sys.executable, "-c", NO_PAUSES + CLI))
+    assert not any(faults.values())
+    assert hub.repos["me/data"].files.keys() == ways.contents(folder).keys()
+
+
+def test_a_push_goes_on_without_xet_when_that_fails(hub, client, folder):
+    del client.env["HF_HUB_DISABLE_XET"]
+    client.env |= {
+        "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1",
+        "HF_XET_CLIENT_RETRY_BASE_DELAY": "10ms",
+    }
+    assert "goes on without it" in client.ok("push", folder, "me/data").stderr
+    assert hub.repos["me/data"].files.keys() == ways.contents(folder).keys()
+
+
+def test_files_that_are_listed_only_by_xet_are_known_by_their_manifest(hub, client, folder):
+    client.ok("push", folder, "me/data")
+    hub.lists_only_xet, hub.log = True, []
+    client.ok("push", folder, "me/data")
+    assert (hub.count("POST", "/commit/"), hub.count("GET", "/cdn/")) == (0, 0)
+
+
+def test_a_large_push_takes_several_commits_of_which_one_switches(hub, client, f2llm, tmp_path):
+    few = NO_PAUSES + "from f2llm_pipeline.commands import push; push._FILES_A_COMMIT = 3;" + CLI
+    for seed in (1, 2):
+        build("full", source=f2llm, out=tmp_path / "built", shuffle=True, seed=seed)
+        client.ok("push", tmp_path / "built", "me/data", command=(sys.executable, "-c", few))
+        assert hub.repos["me/data"].files.keys() == ways.contents(tmp_path / "built").keys()
+    commits = list(hub.repos["me/data"].commits.values())[1:]
+    assert max(len(a.keys() ^ b.keys()) for a, b in itertools.pairwise(commits)) <= 4
+    for files in commits:
+        card = files["README.md"].path.read_text()
+        if "UNFINISHED" not in card:
+            (pattern,) = re.findall(r"full/train-\S+", card)
+            assert len(fnmatch.filter(files, pattern)) == 8

@@ -47,8 +47,8 @@ def test_a_source_cut_short_during_its_last_shard_fails_the_build(
     summarize(path, "full", size=1)
     opened = getattr(module, opener)
 
-    def cut_after_opening(file, **settings):
-        with opened(file, **settings) as stream:
+    def cut_after_opening(*arguments, **settings):
+        with opened(*arguments, **settings) as stream:
             os.truncate(path, path.read_bytes().find(b"\n", 3000) + 1)
             yield stream
 

@@ -38,7 +38,7 @@ TABS = SEMICOLONS.replace("; ", "§").replace(";", "\t").replace("§", "; ")
     ],
 )
 def test_the_clean_files_rows(tmp_path, monkeypatch, name, text):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 7)  # so that quotes straddle blocks
+    monkeypatch.setattr(delimited, "_SCAN_BYTES", 7)  # so that quotes straddle blocks
     (tmp_path / name).write_bytes(text.encode())
     assert shapes.texts_of(ways.built(tmp_path / name)) == ROWS
 

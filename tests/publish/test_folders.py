@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from f2llm_pipeline.write import writers as parts
+from f2llm_pipeline.write import writers
 from f2llm_tevatron import F2LLMError, build
 from tests import data, reference, ways
 
@@ -55,8 +55,8 @@ def test_output_is_the_same_for_any_worker_count_and_company(f2llm, tmp_path):
 
 
 def test_shards_and_row_groups_are_bounded(f2llm, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "SHARD_BYTES", 6000)
-    monkeypatch.setattr(parts, "ROW_GROUP_BYTES", 4000)
+    monkeypatch.setattr(writers, "SHARD_BYTES", 6000)
+    monkeypatch.setattr(writers, "ROW_GROUP_BYTES", 4000)
     build("full", source=f2llm, out=tmp_path)
     shards = list(tmp_path.glob("full/*"))
     assert len(shards) > 12
@@ -134,7 +134,7 @@ def test_a_recipe_rebuilds_the_same_rows_or_refuses(owl, tmp_path):
 
 
 def test_check_finds_damage_and_a_build_mends_it(f2llm, tmp_path):
-    build("full", source=f2llm, out=tmp_path)
+    build("full", source=f2llm, out=tmp_path, shuffle=True)
     whole = ways.contents(tmp_path)
     first, second, *_ = sorted(tmp_path.glob("full/*"))
     first.write_bytes(first.read_bytes()[::-1])
@@ -143,7 +143,7 @@ def test_check_finds_damage_and_a_build_mends_it(f2llm, tmp_path):
     assert outcome.returncode == 1
     assert f"{first.name} has other content" in outcome.stdout
     assert f"{second.name} is missing" in outcome.stdout
-    build("full", source=f2llm, out=tmp_path)
+    build("full", source=f2llm, out=tmp_path, shuffle=True)
     assert ways.contents(tmp_path) == whole
 
 
@@ -192,3 +192,12 @@ def test_a_manifest_from_a_later_release_is_refused_and_left_alone(f2llm, tmp_pa
     ):
         assert "from a later release. Upgrade" in outcome.stderr
     assert ways.everything(tmp_path) == before
+
+
+def test_small_shards_are_merged_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "SHARD_BYTES", 100_000)
+    for number in range(120):
+        data.write(tmp_path / "in" / f"s{number:03}x.parquet", [data.f2llm_row(f"q{number}")])
+    build(source=tmp_path / "in", out=tmp_path / "out")
+    assert 20 <= len(list(tmp_path.glob("out/full/*"))) <= 40
+    assert ways.stock(tmp_path / "out", "full") == reference.rows(tmp_path / "in", "full")

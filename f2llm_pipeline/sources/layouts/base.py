@@ -60,6 +60,10 @@ class Layout(ABC):
     def first_queries(self) -> list[str]: ...
 
     @property
+    def is_estimate(self) -> bool:
+        return any(table.index.is_estimate for table in self.tables)
+
+    @property
     def rows(self) -> int:
         return sum(self.group_rows)
 

@@ -53,7 +53,13 @@ class InlineLayout(Layout):
     @property
     def fingerprint(self) -> object:
         stores = [store.key for store in self.stores]
-        return [self.table.file.fingerprint, repr(self.roles), self.options.instruction, stores]
+        return [
+            self.table.file.fingerprint,
+            repr(self.roles),
+            self.options.instruction,
+            stores,
+            self.is_estimate,
+        ]
 
     def first_queries(self) -> list[str]:
         return self.table.first_values(str(self.roles.query))

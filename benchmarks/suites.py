@@ -128,10 +128,13 @@ def reading(bench):
         for rows, size in sizes.items():
             label = re.sub(r"\W", "", stored)
             source = bench.data("form", label, rows, {"form": stored}, passage_bytes=size)
-            ours, *stock = (
-                bench.module("forms", way, source, form) for way in ("ours", "plain", "tuned")
+            ours, tuned = (bench.module("forms", way, source, form) for way in ("ours", "tuned"))
+            # Row by row, the larger size would take minutes a source.
+            plain = bench.module("forms", "plain", source, form) if rows == bench.rows else None
+            ratios = (
+                f"{each.seconds / ours.seconds:.1f}×" if each else "" for each in (plain, tuned)
             )
-            row(form, f"{rows:,}", ours, *(f"{each.seconds / ours.seconds:.1f}×" for each in stock))
+            row(form, f"{rows:,}", ours, *ratios)
 
 
 def limits(bench):

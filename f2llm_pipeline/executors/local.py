@@ -1,5 +1,6 @@
 """Running tasks on this machine's cores."""
 
+import gc
 import os
 import signal
 import threading
@@ -29,6 +30,8 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
 }
 _DECODING_THREADS = 4
+# Rows are short-lived dicts without cycles, which the collector would go through for nothing.
+_OBJECTS_A_COLLECTION = 100_000
 
 
 class LocalWorkers(Executor):
@@ -86,6 +89,7 @@ def _start_worker(reports: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     keep_pandas_out()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     pa.set_cpu_count(min(pa.cpu_count(), _DECODING_THREADS))  # each thread keeps a heap
 
 

@@ -89,11 +89,12 @@ def _batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        rows, batch_bytes = _FIRST_BATCH_ROWS, BATCH_BYTES // 4 if remote else BATCH_BYTES
+        rows = _FIRST_BATCH_ROWS
         for batch in reader.iter_batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
+            batch_bytes = BATCH_BYTES // 16 if remote and stream.is_crowded else BATCH_BYTES
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
             rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)

@@ -32,6 +32,14 @@ class ShardSelection:
     def most_rows(self) -> int:
         return len(self.shard.rows if self.rows is None else self.rows)
 
+    def divided(self, most_bytes: int) -> Iterator["ShardSelection"]:
+        for part in self.shard.divided(most_bytes):
+            rows = (
+                None if self.rows is None else between(self.rows, part.rows.start, part.rows.stop)
+            )
+            if rows is None or len(rows):
+                yield ShardSelection(part, self.recipe, rows)
+
     def shuffle_keys(self, canonical: pa.Table) -> Array:
         rows = canonical["row"].to_numpy()
         return row_keys("shuffle", self.recipe.seed, self.shard.file.path, rows)

@@ -39,6 +39,13 @@ class Shard:
         """Equal for shards that read the same, whichever config they belong to."""
         return digest(self.file.identity, self.rows.start, self.rows.stop)
 
+    def divided(self, most_bytes: int) -> list["Shard"]:
+        """Into shards of about that size, as far as its groups allow."""
+        sizes = np.array(self.file.layout.group_bytes[self.groups.start : self.groups.stop])
+        runs = cut_by_weight(sizes, most_bytes)
+        parts = (Shard(self.file, self.groups[r.start : r.stop], int(sizes[r].sum())) for r in runs)
+        return [part for part in parts if part.rows]
+
     def task(self, run: Callable[[], T]) -> Task[T]:
         return Task(run, len(self.rows), self.bytes)
 

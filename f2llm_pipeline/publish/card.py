@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Collection
 from typing import Any
 
+import huggingface_hub
 import yaml
-from huggingface_hub import CardData, DatasetCard
 
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.publish.card_text import section
@@ -30,7 +30,7 @@ class Card:
     def __init__(self, content: bytes | None, origin: object) -> None:
         try:
             text = content.decode("utf-8-sig").replace("\r\n", "\n") if content else _NEW_CARD
-            card: Any = DatasetCard(text, ignore_metadata_errors=True)
+            card: Any = huggingface_hub.DatasetCard(text, ignore_metadata_errors=True)
             self._data: dict[str, Any] = card.data.to_dict()
             self._body: str = card.text
             for key in ("configs", "dataset_info"):
@@ -44,7 +44,7 @@ class Card:
 
     def __str__(self) -> str:
         data = {key: value for key, value in self._data.items() if value != []}
-        return f"---\n{CardData(**data).to_yaml()}\n---\n{self._body}"
+        return f"---\n{huggingface_hub.CardData(**data).to_yaml()}\n---\n{self._body}"
 
     @property
     def configs(self) -> dict[str, dict[str, Any]]:

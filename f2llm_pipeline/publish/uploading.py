@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, constants, utils
+from huggingface_hub import constants, utils
 
 from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.errors import F2LLMError, logger
@@ -47,7 +47,7 @@ class Uploader:
                     "it out. Remove that line from the .gitignore."
                 )
 
-    def upload(self, additions: Sequence[CommitOperationAdd]) -> None:
+    def upload(self, additions: Sequence[Any]) -> None:
         """Blobs change nothing until a commit names them, and the Hub skips those that it has."""
         xet_was_off = constants.HF_HUB_DISABLE_XET
         try:
@@ -56,7 +56,7 @@ class Uploader:
         finally:
             constants.HF_HUB_DISABLE_XET = xet_was_off
 
-    def _upload(self, addition: CommitOperationAdd) -> None:
+    def _upload(self, addition: Any) -> None:
         send = partial(self._api.preupload_lfs_files, self._repo, [addition], repo_type="dataset")
         for attempt in range(_XET_ATTEMPTS + 1):
             try:

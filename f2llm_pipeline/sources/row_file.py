@@ -22,9 +22,6 @@ from f2llm_pipeline.sources.layouts.base import Layout
 from f2llm_pipeline.sources.survey import IdStyle, row_sources
 from f2llm_pipeline.sources.values import in_evaluation_split
 
-_TYPES = pa.array(list(spellings.TASK_OF_TYPE), TEXT)
-_THEIR_TASKS = pa.array(list(spellings.TASK_OF_TYPE.values()), TEXT)
-
 
 @dataclass(frozen=True)
 class RowForm:
@@ -147,7 +144,10 @@ class RowFile:
             return repeated(self.task, len(batch.rows))
         tasks = infer_tasks(batch.query, batch.labels.get("prompt"))
         if (stated := batch.labels.get("task_type")) is not None:
-            tasks = pc.coalesce(_THEIR_TASKS.take(pc.index_in(stated, _TYPES)), tasks)
+            types, meanings = (
+                pa.array(each, TEXT) for each in zip(*spellings.TASK_OF_TYPE.items(), strict=True)
+            )
+            tasks = pc.coalesce(meanings.take(pc.index_in(stated, types)), tasks)
         if self.is_marked:
             tasks = pc.if_else(pc.equal(tasks, "retrieval"), pa.scalar("clustering", TEXT), tasks)
         return tasks

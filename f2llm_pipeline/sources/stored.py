@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import huggingface_hub
 import yaml
-from huggingface_hub import DatasetCard
 
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.recipe.options import Recipe
@@ -112,7 +112,9 @@ def _card_configs(origin: Origin, paths: Sequence[str]) -> dict[str, set[str]]:
         with suppress(ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
             text = card.local_copy().read_text("utf-8-sig")
             if "configs:" in text:
-                entries = DatasetCard(text, ignore_metadata_errors=True).data.get("configs")
+                entries = huggingface_hub.DatasetCard(text, ignore_metadata_errors=True).data.get(
+                    "configs"
+                )
                 return {str(e.get("config_name")): set(files_of_config(e, paths)) for e in entries}
     return {}
 

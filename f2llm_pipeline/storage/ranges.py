@@ -21,6 +21,7 @@ _CONNECTIONS = 12
 # For all of a process's readers together, since `.shuffle()` opens ten.
 _AHEAD_BYTES = 40 << 20
 _LEAST_AHEAD_BYTES = 4 << 20
+_CROWD = 3
 _readers: "weakref.WeakSet[RangeReader]" = weakref.WeakSet()
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ class _Piece:
     is_ahead: bool = False  # fetched or on its way, and not yet reached
 
 
-def _pieces(stages: Iterable[Sequence[Span]]) -> list[_Piece]:
+def _pieces(stages: Iterable[Sequence[Span]], size: int) -> list[_Piece]:
     """In the order of need: a stage's spans are read side by side, each from its start."""
     pieces: list[_Piece] = []
     for spans in stages:
@@ -54,18 +55,14 @@ def _pieces(stages: Iterable[Sequence[Span]]) -> list[_Piece]:
             # Cut at round places, so that the pieces of a download never share a block.
             cuts = [
                 start,
-                *range((start // PIECE_BYTES + 1) * PIECE_BYTES, stop, PIECE_BYTES),
+                *range((start // size + 1) * size, stop, size),
                 stop,
             ]
             ranked += [((a - start) / (stop - start), a, b) for a, b in pairwise(cuts) if a < b]
         for _, start, stop in sorted(ranked):
             last = pieces[-1] if pieces else None
             # The Hub limits requests, not bytes, so small neighbours share one.
-            if (
-                last
-                and 0 <= start - last.stop <= (stop - start) // 8
-                and stop - last.start <= PIECE_BYTES
-            ):
+            if last and 0 <= start - last.stop <= (stop - start) // 8 and stop - last.start <= size:
                 last.stop, last.unread = stop, last.unread + stop - start
             else:
                 pieces.append(_Piece(start, stop, stop - start))
@@ -91,10 +88,15 @@ class RangeReader(io.RawIOBase):
         self._by_place: list[_Piece] = []
 
     def expect(self, stages: Iterable[Sequence[Span]]) -> None:
-        self._coming = deque(_pieces(stages))
+        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if self.is_crowded else 1)))
         self._by_place = sorted(self._coming, key=lambda piece: piece.start)
         _readers.add(self)
         self._fetch_ahead()
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many readers are open that each should hold less."""
+        return len(_readers) >= _CROWD
 
     def _begin(self, piece: _Piece) -> Future[bytes]:
         piece.content = piece.content or in_background(

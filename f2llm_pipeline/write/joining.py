@@ -1,14 +1,13 @@
 """Joining the parts of a JSONL stream into one file, in a way that a later run can take up."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 
 import xxhash
 
-from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.schemas.base import Stream
+from f2llm_pipeline.write.turns import joined_name
 from f2llm_pipeline.write.writers import Digests, StagedFile
 
 # Small enough that a block is still in the processor's cache when it is written.
@@ -21,7 +20,7 @@ def is_whole(folder: Path, part: StagedFile) -> bool:
 
 class JoinedFile:
     def __init__(self, folder: Path, stream: Stream, with_sha256: bool) -> None:
-        self._folder, self._whole = folder, StagedFile(stream, f"{digest(asdict(stream))}.joined")
+        self._folder, self._whole = folder, StagedFile(stream, joined_name(stream))
         self._path = folder / self._whole.name
         self._digests = Digests(with_sha256)
 
@@ -29,7 +28,7 @@ class JoinedFile:
         return memoryview(mapped(self._path))[self._whole.bytes : self._whole.bytes + count]
 
     def continues_with(self, part: StagedFile) -> bool:
-        """Whether an earlier run has already moved this part here."""
+        """Whether this part is already in its place."""
         if not self._path.exists():
             return False
         return xxhash.xxh3_128_hexdigest(self._next_bytes(part.bytes)) == part.xxh3
@@ -37,10 +36,9 @@ class JoinedFile:
     def append(self, part: StagedFile) -> StagedFile:
         """Move a verified part to its place, if it is not there yet. Returns the file so far."""
         path = self._folder / part.name
-        if path.exists() and self._whole.bytes == 0:
-            path.replace(self._path)
         if path.exists():
             content = memoryview(mapped(path))
+            self._path.touch()
             with self._path.open("r+b") as joined:
                 joined.seek(self._whole.bytes)
                 for start in range(0, part.bytes, _BLOCK_BYTES):

@@ -23,6 +23,7 @@ from f2llm_pipeline.write.tasks import (
     merge_files,
     sort_bucket,
 )
+from f2llm_pipeline.write.turns import HELD_BYTES, announce_turn
 from f2llm_pipeline.write.writers import WRITERS, StagedFile, small_runs
 
 AnyTask = TypeVar("AnyTask", bound=WriteTask)
@@ -37,10 +38,13 @@ class Staging:
         self._spills: dict[str, list[StagedFile]] = defaultdict(list)
         self._joined: dict[Stream, JoinedFile] = {}
         area.folder.mkdir(parents=True, exist_ok=True)
+        # Small tasks can hold their JSONL until its place in the one file is known.
+        most_bytes = HELD_BYTES * 2 // 3 if WRITERS[area.format].joins_files else None
         self.conversions = self._take_on(
-            ConvertTask(area, split, number, selection)
+            ConvertTask(area, split, len(self._tasks), part)
             for split, selections in plan.selections.items()
-            for number, selection in enumerate(selections)
+            for selection in selections
+            for part in (selection.divided(most_bytes) if most_bytes else [selection])
         )
         self._drop_unfinished_files()
 
@@ -48,22 +52,30 @@ class Staging:
         """Once all shards are converted: the tasks that are left to sort what was spilled."""
         keys = {table.name: table.key for table in self.plan.job.schema.side_tables}
         return self._take_on(
-            SortTask(self.area, table, number, bucket, keys.get(table))
+            SortTask(self.area, table, len(self._tasks), bucket, keys.get(table))
             for table, spills in sorted(self._spills.items())
-            for number, bucket in enumerate(buckets(self.area.folder, spills, table not in keys))
+            for bucket in buckets(self.area.folder, spills, table not in keys)
         )
 
     def add_merging(self) -> list[MergeTask]:
         """Once all else is written: the tasks that are left to merge runs of small shards."""
-        job, tasks = self.plan.job, []
+        job = self.plan.job
         # Shuffled shards have equal rows, which must stay so.
-        for split in job.splits if self.area.format == "parquet" and not job.recipe.shuffle else ():
-            runs = small_runs(self.files.get(Stream(split), []))
-            tasks += [MergeTask(self.area, split, *each, job.columns) for each in enumerate(runs)]
-        return self._take_on(tasks)
+        splits = job.splits if self.area.format == "parquet" and not job.recipe.shuffle else ()
+        runs = [
+            (split, run)
+            for split in splits
+            for run in small_runs(self.files.get(Stream(split), []))
+        ]
+        return self._take_on(
+            MergeTask(self.area, split, len(self._tasks), run, job.columns) for split, run in runs
+        )
 
     def _take_on(self, tasks: Iterable[AnyTask]) -> list[AnyTask]:
-        """Returns the tasks left to run. Earlier work counts only if its digests still hold."""
+        """Returns the tasks left to run. Earlier work counts only if its digests still hold.
+
+        Each task is taken on before the next is made, so that it can be numbered by their count.
+        """
         pending = []
         for task in tasks:
             is_next = len(self._results) == len(self._tasks)
@@ -73,6 +85,7 @@ class Staging:
                 pending.append(task)
             elif is_next:
                 self._take_in(task, result)
+        self._announce_turn()
         return pending
 
     def _sound_result(self, task: WriteTask, is_next: bool) -> TaskResult | None:
@@ -112,6 +125,12 @@ class Staging:
                     "Check the disk, then run the same command again: the rest is kept."
                 )
             self._take_in(task, result)
+            self._announce_turn()
+
+    def _announce_turn(self) -> None:
+        if WRITERS[self.area.format].joins_files:
+            sizes = {stream: files[0].bytes for stream, files in self.files.items()}
+            announce_turn(self.area.folder, len(self._results), sizes)
 
     def _take_in(self, task: WriteTask, result: TaskResult) -> None:
         self._results.append(result)

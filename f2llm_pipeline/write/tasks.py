@@ -21,6 +21,7 @@ from f2llm_pipeline.rows.counts import RowCounts
 from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.schemas.base import Stream
 from f2llm_pipeline.write.sorting import Bucket, SpillWriter, with_keys
+from f2llm_pipeline.write.turns import HELD_BYTES, Turn
 from f2llm_pipeline.write.writers import WRITERS, FileWriter, StagedFile
 
 # For a schema that divides a split among files: the group that each row belongs to.
@@ -58,16 +59,24 @@ class TaskResult:
 class WriteTask:
     area: StagingArea
     table: str  # a split, or a side table
-    number: int
+    number: int  # among all of its config's tasks
+
+    @property
+    def fits_memory(self) -> bool:
+        return False
 
     @property
     def result_path(self) -> Path:
-        return self.area.folder / f"{type(self).__name__}-{self.table}-{self.number}.json"
+        return self.area.folder / f"task-{self.number}.json"
 
 
 @dataclass(frozen=True)
 class ConvertTask(WriteTask):
     selection: ShardSelection
+
+    @property
+    def fits_memory(self) -> bool:
+        return self.selection.shard.bytes <= HELD_BYTES
 
 
 @dataclass(frozen=True)
@@ -87,22 +96,26 @@ class _TaskOutput:
         self.task, self.result = task, TaskResult()
         self._writers: dict[Stream, FileWriter] = {}
 
-    def _write(self, writer: type[FileWriter], stream: Stream, rows: pa.Table) -> None:
-        if stream not in self._writers:
-            self._writers[stream] = writer(self.task.area.folder, stream)
-        self._writers[stream].write(rows)
-
     def spill(self, table: str, rows: pa.Table, keys: Array) -> None:
-        self._write(SpillWriter, Stream(table), with_keys(rows, keys))
+        if (stream := Stream(table)) not in self._writers:
+            self._writers[stream] = SpillWriter(self.task.area.folder, stream)
+        self._writers[stream].write(with_keys(rows, keys))
+
+    def _writer(self, group: str = "") -> FileWriter:
+        task = self.task
+        if (stream := Stream(task.table, group)) not in self._writers:
+            turn = Turn(task.number, task.fits_memory)
+            self._writers[stream] = WRITERS[task.area.format](task.area.folder, stream, turn)
+        return self._writers[stream]
 
     def write(self, rows: pa.Table) -> None:
-        writer, table = WRITERS[self.task.area.format], self.task.table
         if _GROUP not in rows.column_names:
-            self._write(writer, Stream(table), rows)
+            self._writer().write(rows)
             return
         for group in rows[_GROUP].unique().to_pylist():
-            own = rows.filter(pc.equal(rows[_GROUP], group)).drop_columns(_GROUP)
-            self._write(writer, Stream(table, group), own)
+            self._writer(group).write(
+                rows.filter(pc.equal(rows[_GROUP], group)).drop_columns(_GROUP)
+            )
 
     def finish(self) -> None:
         for _, writer in sorted(self._writers.items()):

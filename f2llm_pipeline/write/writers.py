@@ -17,6 +17,7 @@ import xxhash
 
 from f2llm_pipeline.base.arrays import row_bytes
 from f2llm_pipeline.schemas.base import Stream
+from f2llm_pipeline.write.turns import Turn, TurnFile
 
 SHARD_BYTES = 256 << 20
 # A streaming reader holds a row group or so of each shard that it has open.
@@ -54,22 +55,28 @@ class Digests:
         part.sha256 = self._sha256.hexdigest() if self._sha256 else ""
 
 
-class _DigestedFile(io.FileIO):
-    """A new file that fills in its part's size and digests."""
+class _DigestedFile(io.RawIOBase):
+    """Fills in a staged file's size and digests as its bytes pass."""
 
-    def __init__(self, path: Path, part: StagedFile, with_sha256: bool) -> None:
-        self._part, self._digests = part, Digests(with_sha256)
-        super().__init__(path, "w")
+    def __init__(self, target: Any, file: StagedFile, with_sha256: bool) -> None:
+        self._target, self._file, self._digests = target, file, Digests(with_sha256)
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._file.bytes
 
     def write(self, data: Any) -> int:
-        written = super().write(data)
-        self._part.bytes += written
+        written = int(self._target.write(data))
+        self._file.bytes += written
         self._digests.update(memoryview(data)[:written])
         return written
 
     def close(self) -> None:
         super().close()
-        self._digests.record_in(self._part)
+        self._target.close()
+        self._digests.record_in(self._file)
 
 
 class FileWriter(ABC):
@@ -80,10 +87,14 @@ class FileWriter(ABC):
         self.folder, self.stream = folder, stream
         self.files: list[StagedFile] = []
 
+    def new_path(self) -> Path:
+        # A name of its own, so that a task that is run twice cannot spoil a file.
+        self.files.append(StagedFile(self.stream, f"{uuid.uuid4().hex}.part"))
+        return self.folder / self.files[-1].name
+
     def new_file(self, with_sha256: bool = False) -> io.BufferedWriter:
-        # A name of its own, so that a task that is run twice cannot spoil a part.
-        self.files.append(part := StagedFile(self.stream, f"{uuid.uuid4().hex}.part"))
-        return io.BufferedWriter(_DigestedFile(self.folder / part.name, part, with_sha256), 1 << 20)
+        target = io.FileIO(self.new_path(), "w")
+        return io.BufferedWriter(_DigestedFile(target, self.files[-1], with_sha256), 1 << 20)
 
     @abstractmethod
     def write(self, table: pa.Table) -> None: ...
@@ -95,9 +106,10 @@ class FileWriter(ABC):
 class JsonlWriter(FileWriter):
     joins_files = True
 
-    def __init__(self, folder: Path, stream: Stream) -> None:
+    def __init__(self, folder: Path, stream: Stream, turn: Turn) -> None:
         super().__init__(folder, stream)
-        self._file = self.new_file()
+        self._target = TurnFile(self.new_path(), stream, turn)
+        self._file = io.BufferedWriter(_DigestedFile(self._target, self.files[0], False), 1 << 20)
 
     def write(self, table: pa.Table) -> None:
         # A few rows at a time stay in the processor's cache and spare the garbage collector.
@@ -108,13 +120,15 @@ class JsonlWriter(FileWriter):
         self.files[0].data_bytes += int(row_bytes(table).sum())
 
     def close(self) -> None:
+        self._file.flush()
+        self._target.finish()
         self._file.close()
 
 
 class ParquetWriter(FileWriter):
     """Cuts row groups by the rows' own sizes, so the bytes do not depend on how rows arrive."""
 
-    def __init__(self, folder: Path, stream: Stream) -> None:
+    def __init__(self, folder: Path, stream: Stream, turn: Turn) -> None:
         super().__init__(folder, stream)
         self._writer: pq.ParquetWriter | None = None
         self._held: list[pa.Table] = []
@@ -175,4 +189,7 @@ def small_runs(shards: Sequence[StagedFile]) -> list[tuple[StagedFile, ...]]:
     return [tuple(run) for run in runs if len(run) > 1]
 
 
-WRITERS: dict[str, type[FileWriter]] = {"parquet": ParquetWriter, "jsonl": JsonlWriter}
+WRITERS: dict[str, type[ParquetWriter | JsonlWriter]] = {
+    "parquet": ParquetWriter,
+    "jsonl": JsonlWriter,
+}

@@ -80,3 +80,13 @@ def test_the_cache_is_shown_and_cleared_and_nothing_else_is(owl, tmp_path):
     assert "Freed" in ways.cli("cache", cache_dir=tmp_path, clear=True).stdout
     assert {p for p in tmp_path.rglob("*") if p.is_file() and p.stat().st_size} == set(theirs)
     assert ways.prepared(owl, "owl_kd", size=9, cache_dir=tmp_path) == rows
+
+
+def test_a_build_imports_neither_pandas_nor_datasets(f2llm, tmp_path):
+    code = "import sys; from f2llm_pipeline.cli import run; run(sys.argv[1:]); print(*sys.modules)"
+    outcome = ways.process(
+        "build", source=f2llm, out=tmp_path, command=(sys.executable, "-c", code)
+    )
+    assert {"pyarrow", "pandas", "datasets", "torch"}.intersection(outcome.stdout.split()) == {
+        "pyarrow"
+    }

@@ -11,9 +11,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 from datasets.data_files import EmptyDatasetError
 
+from f2llm_pipeline.write import staging
 from f2llm_tevatron import F2LLMError, build
 from tests import data, reference, ways
 
@@ -141,3 +143,15 @@ def test_a_swap_that_was_cut_off_does_not_outlast_a_build_of_the_old_recipe(f2ll
     assert "cut off" in ways.cli("check", folder).stderr
     build("680k", out=folder, **options)
     assert ways.contents(folder) == ways.contents(tmp_path / "old")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_jsonl_goes_straight_to_its_place_whoever_finishes_first(
+    owl, tmp_path, monkeypatch, workers
+):
+    monkeypatch.setattr(staging, "HELD_BYTES", 3000)
+    source = tmp_path / "in"
+    for path in owl.rglob("*.parquet"):
+        data.write(source / path.relative_to(owl), pq.read_table(path), row_group_size=3)
+    build("owl_kd", source=source, out=tmp_path / "x.jsonl", workers=workers)
+    assert data.read_jsonl(tmp_path / "x.jsonl") == reference.rows(owl, "owl_kd")

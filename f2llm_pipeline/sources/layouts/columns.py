@@ -18,9 +18,9 @@ from f2llm_pipeline.sources.roles import PassageColumn, Roles
 class Sides:
     """Indices into the batch's passages, column after column, padded with `ABSENT`."""
 
-    positives: Array
-    negatives: Array
-    scores: Array | None  # of the positives and then the negatives, NaN where missing
+    indices: Array
+    positive_columns: int  # the other columns are negatives
+    scores: Array | None  # NaN where missing
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,22 @@ class ColumnBatch:
                 self._spread(name, side, scores)
         return scores
 
+    def _ranked(self, roles: Roles, indices: Array) -> Sides:
+        lengths = self._lengths(roles.positives[0])
+        scores = None
+        if roles.scores:
+            scores = to_matrix(
+                _floats(self._aligned(roles.scores, lengths, "scores")), lengths, np.nan
+            )
+        return Sides(indices, 1, scores)
+
     def sides(self, roles: Roles) -> Sides:
         positives, first_negative = self._indices(roles.positives, 0)
+        if roles.is_ranked:
+            return self._ranked(roles, positives)
         negatives, count = self._indices(roles.negatives, first_negative)
         scores = self._scores(roles, positives, negatives, count) if roles.has_scores else None
-        if roles.is_ranked:
-            positives, negatives = positives[:, :1], np.hstack([positives[:, 1:], negatives])
-        elif roles.label:
+        if roles.label:
             self._spread(roles.label, positives, labels := np.full(count + 1, np.nan), "labels")
             negatives = _packed_left(np.where(labels[positives] <= 0, positives, ABSENT))
             positives = _packed_left(np.where(labels[positives] > 0, positives, ABSENT))
@@ -119,8 +128,8 @@ class ColumnBatch:
             spare = negatives >= count - self._lengths(roles.negatives[-1]).sum()
             has_others = (negatives[:, :1] != ABSENT) & ~spare[:, :1]
             negatives = np.where(spare & has_others, ABSENT, negatives)
-        by_passage = None if scores is None else scores[np.hstack([positives, negatives])]
-        return Sides(positives, negatives, by_passage)
+        indices = np.hstack([positives, negatives])
+        return Sides(indices, positives.shape[1], None if scores is None else scores[indices])
 
 
 def _floats(numbers: pa.Array) -> Array:

@@ -126,8 +126,8 @@ class InlineLayout(Layout):
 
     def _candidates(self, batch: ColumnBatch, roles: Roles) -> Candidates:
         labels, sides = self._labels(batch), batch.sides(roles)
-        query, width = self._queries(batch, labels), sides.positives.shape[1]
-        passages, indices = self._pool(batch, roles, np.hstack([sides.positives, sides.negatives]))
+        query, width = self._queries(batch, labels), sides.positive_columns
+        passages, indices = self._pool(batch, roles, sides.indices)
         scores = sides.scores
         if scores is not None and "language" in self.labels:
             scores = without_owl_gaps(scores)

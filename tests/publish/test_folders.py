@@ -172,8 +172,9 @@ def test_formats_and_names_that_stock_loading_would_confuse_are_refused(f2llm, t
         build("full", source=f2llm, out=tmp_path, config_name="full_corpus")
 
 
-def test_a_folder_of_format_1_still_opens_and_rebuilds(tmp_path):
-    folder = shutil.copytree(STORED / "format-1", tmp_path / "stored")
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_a_stored_folder_still_opens_and_rebuilds(tmp_path, version):
+    folder = shutil.copytree(STORED / version, tmp_path / "stored")
     assert ways.cli("check", folder).returncode == 0
     source = data.make_owl(tmp_path / "source")
     build(recipe=folder / "manifests" / "owl_kd.json", source=source, out=tmp_path / "again")

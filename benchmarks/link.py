@@ -112,3 +112,4 @@ def first_rows(bench):
             cost = over.load("first-row", *arguments)
             row(label, f"{float(cost.output.split()[-1]):.1f} s", cost)
         row("100,000 rows of `.shuffle()`", "", over.load("shuffle", "me/f2llm"))
+        row("the same, with `max_buffer_input_shards=4`", "", over.load("shuffle-4", "me/f2llm"))

@@ -35,6 +35,10 @@ def first_row(source, name="full", size="all"):
     return time.perf_counter() - start
 
 
+def shuffled(source, **options):
+    return count(islice(ours(source, streaming=True).shuffle(seed=0, **options), 100_000))
+
+
 USES = {
     "prepare": lambda source: ours(source, num_proc=2).num_rows,
     "prepare-script": lambda source: (
@@ -43,7 +47,8 @@ USES = {
     "stream": lambda source: count(ours(source, streaming=True)),
     "stream-script": lambda source: count(script_stream(source, FEATURES)),
     "stream-bare-script": lambda source: count(script_stream(source, None)),
-    "shuffle": lambda source: count(islice(ours(source, streaming=True).shuffle(seed=0), 100_000)),
+    "shuffle": shuffled,
+    "shuffle-4": lambda source: shuffled(source, max_buffer_input_shards=4),
     "first-row": first_row,
 }
 

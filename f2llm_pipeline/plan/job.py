@@ -163,8 +163,8 @@ def _refuse_unfit(source: Source, recipe: Recipe) -> None:
     if recipe.min_negatives and not any(file.layout.has_negatives for file in source.files):
         unused = ", ".join(source.columns.get("unused", ()))
         raise F2LLMError(
-            f"{source.files[0].path} has no negatives. Find some with `f2llm-tevatron mine`, "
-            "or add --neg-k 0 for plain pairs."
+            f"{source.files[0].path} has no negatives. Add --neg-k 0 for plain pairs, "
+            "or mine negatives for them first."
             + f" If they are in one of {unused}, add --columns negatives=NAME."
             * bool(unused)
         )

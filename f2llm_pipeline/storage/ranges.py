@@ -18,9 +18,9 @@ from f2llm_pipeline.storage.files import SourceFile
 # Large enough to hide a request's delay, small enough to hold one for each of 26 columns.
 PIECE_BYTES = 1 << 20
 _CONNECTIONS = 12
-# For all of a process's readers together, since `.shuffle()` opens ten.
+# Shared among a process's readers, since `.shuffle()` opens ten.
 _AHEAD_BYTES = 40 << 20
-_LEAST_AHEAD_BYTES = 4 << 20
+_LEAST_AHEAD_BYTES = 12 << 20
 _CROWD = 3
 _readers: "weakref.WeakSet[RangeReader]" = weakref.WeakSet()
 

@@ -18,6 +18,7 @@ from f2llm_pipeline.base.integrity import read_json, write_json
 from f2llm_pipeline.schemas.base import Stream
 
 HELD_BYTES = 64 << 20
+# For that many bytes. Fewer are quicker to copy, and so are worth less of a wait.
 _PATIENCE_SECONDS = 0.5
 # A task further than this from the head cannot expect its turn soon.
 _NEAR_TASKS = 16
@@ -81,7 +82,7 @@ class TurnFile(io.RawIOBase):
         return int(self._turn.position - position)
 
     def finish(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + self._held_bytes * _PATIENCE_SECONDS / HELD_BYTES
         while (
             self._file is None
             and 0 < self._take_turn() < _NEAR_TASKS

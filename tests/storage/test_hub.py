@@ -132,7 +132,7 @@ json_lines.GROUP_BYTES, jsonl._ESTIMATED_BYTES = 100_000, 20_000
 
 @pytest.mark.parametrize("options", [{"neg_k": 2}, {"neg_k": "all", "schema": "flagembedding"}])
 def test_a_large_jsonl_streams_without_a_pass_to_index_it(hub, client, tmp_path, options):
-    rows = [{"query": f"q{n}", "pos": ["p" * 999], "neg": list("abcde")} for n in range(3000)]
+    rows = [{"query": f"q{n}", "pos": ["p" * 999], "neg": list("abcde")} for n in range(9000)]
     hub.serve_folder("me/lines", data.write_jsonl(tmp_path / "lines" / "a.jsonl", rows).parent)
     call = {"source": "me/lines", "streaming": True, **options}
     opening = (

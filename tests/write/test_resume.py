@@ -57,7 +57,8 @@ def test_a_killed_build_is_whole_or_plainly_unfinished_and_resumes(
 def test_after_ctrl_c_only_unfinished_work_is_redone(f2llm, tmp_path):
     build("680k", source=f2llm, out=(out := tmp_path / "rows.jsonl"), size=3)
     earlier = out.read_text()
-    stopped = ways.cut_off(9, signal.SIGINT, "full", source=f2llm, out=out)
+    halfway = ways.count_changes("full", source=f2llm, out=tmp_path / "calm" / "a.jsonl") * 2 // 3
+    stopped = ways.cut_off(halfway, signal.SIGINT, "full", source=f2llm, out=out)
     assert (stopped.returncode, out.read_text()) == (130, earlier)
     assert "Traceback" not in stopped.stderr
     resumed = ways.cli("build", "full", source=f2llm, out=out)

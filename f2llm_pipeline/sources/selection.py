@@ -17,12 +17,13 @@ from f2llm_pipeline.formats.opening import try_tables
 from f2llm_pipeline.formats.streams import unpacked_name
 from f2llm_pipeline.formats.tables import Table
 from f2llm_pipeline.recipe.options import ReadOptions
+from f2llm_pipeline.sources.find_roles import NoQueryError, find_roles, names_a_query
 from f2llm_pipeline.sources.layouts import LAYOUTS
 from f2llm_pipeline.sources.layouts.inline import InlineLayout
 from f2llm_pipeline.sources.layouts.joined import MissingTableError
 from f2llm_pipeline.sources.locate import UNREAD_SUFFIXES
 from f2llm_pipeline.sources.names import FileNames
-from f2llm_pipeline.sources.roles import NoQueryError, Roles, find_roles, names_a_query
+from f2llm_pipeline.sources.roles import Roles
 from f2llm_pipeline.sources.text_tables import TextStores, as_text_table
 from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.origin import Origin

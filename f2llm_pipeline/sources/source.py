@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import cast
 
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError
@@ -174,15 +173,15 @@ def _grouped(
     executor: Executor,
 ) -> list[_Named]:
     """Files of one source are merged together, since a query's rows may lie in several."""
-    together: dict[object, list[_Named]] = {}
+    together: dict[tuple[str, object], list[_Named]] = {}
     for part, layout in zip(parts, selection.layouts, strict=True):
         way = _grouping(layout, recipe)
         kin = (part.name, part.task, is_marked(layout.path), splits.get(layout.path))
         together.setdefault((way, kin if way else layout.path), []).append(part)
 
     result, grouped = [], []
-    for key, members in together.items():
-        if not (way := cast(tuple[str, object], key)[0]):
+    for (way, _), members in together.items():
+        if not way:
             result += members
             continue
         judgments = [

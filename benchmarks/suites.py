@@ -17,18 +17,31 @@ def _against(ours, other):
     return f"**{speed:.2f}×** ({other.seconds:.1f} s; {memory:.1f}× the memory)"
 
 
+def _floor(bench, arguments, script):
+    floor = bench.module("floor", *arguments)
+    return f"{floor} ({script.seconds / floor.seconds:.2f}×)"
+
+
 def targets(bench):
     """Each config against the script, DuckDB and the floor."""
     f2llm, size, scripts = bench.data("f2llm"), bench.rows // 9, {}
-    table("Job", "Ours", "Row-by-row script", "DuckDB", "Floor")
+    table("Job", "Ours", "Row-by-row script", "DuckDB", "Floor, against the script")
     for name in ("full", *SAMPLED, "owl_kd"):
         source = bench.data("scored", passage_bytes=900) if name == "owl_kd" else f2llm
         arguments = (name, source, bench.out / "rows.jsonl", size)
         ours = bench.build(name, source, *(("--size", size) if name in SAMPLED else ()))
         scripts[name] = bench.module("script", *arguments)
         sql = None if name.startswith("len") else bench.module("sql", *arguments)
-        floor = f"{bench.module('floor', *arguments).seconds:.1f} s"
+        floor = _floor(bench, arguments, scripts[name])
         row(f"`{name}`", ours, _against(ours, scripts[name]), _against(ours, sql), floor)
+    for label, rows, shape in (
+        ("10 KB passages", bench.rows // 16, {"passage_bytes": 10_000}),
+        ("row groups of 100", bench.rows, {"row_group_rows": 100}),
+    ):
+        source = bench.data("f2llm", re.sub(r"\W", "", label), rows, seed=1, **shape)
+        arguments = ("full", source, bench.out / "rows.jsonl", size)
+        ours, script = bench.build("full", source), bench.module("script", *arguments)
+        row(f"`full`, {label}", ours, _against(ours, script), "", _floor(bench, arguments, script))
     ours = bench.build(" ".join(SAMPLED), f2llm, "--size", size, "--format", "jsonl", out="folder")
     runs = [scripts[name] for name in SAMPLED]
     three = Cost(sum(cost.seconds for cost in runs), max(cost.megabytes for cost in runs), "")
@@ -64,9 +77,7 @@ def shapes(bench):
     table("Input", "Rows", "`full`", "Script", "`lenbalanced_680k`", "Script")
     for label, count, settings, shape in (
         ("start-up", 1000, None, {}),
-        ("row groups of 100", rows, None, {"row_group_rows": 100}),
         ("one file with one row group", rows, ONE_FILE, {}),
-        ("10 KB passages", rows // 16, None, {"passage_bytes": 10_000}),
         ("60-byte passages", bench.rows, None, {"passage_bytes": 60}),
         ("Cyrillic text", rows, None, {"latin": False}),
     ):

@@ -15,7 +15,7 @@ from huggingface_hub.constants import HF_HOME
 from f2llm_pipeline.base import integrity
 
 # Raise this when the meaning or the form of anything cached changes.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 
 
 def digest(*parts: object) -> str:

@@ -38,15 +38,22 @@ class OpenTextStore:
     salt: int
     hashes: Array  # of the ids, sorted
     order: Array  # the row of each hash
+    starts: Array  # where the hashes with each value of the leading bits start
 
     def find(self, ids: pa.Array) -> Array:
         """The row of each id, or -1."""
         hashes = id_hash(ids, self.salt)
-        rising = np.argsort(hashes)  # searching in order stays in the processor's cache
-        places = np.empty(len(ids), np.int64)
-        places[rising] = np.searchsorted(self.hashes, hashes[rising])
-        np.minimum(places, len(self.hashes) - 1, out=places)
+        places = self.starts[_leading_bits(hashes, len(self.hashes))]
+        behind = np.flatnonzero(self.hashes[places] < hashes)
+        while len(behind := behind[places[behind] < len(self.hashes) - 1]):
+            places[behind] += 1
+            behind = behind[self.hashes[places[behind]] < hashes[behind]]
         return np.where(self.hashes[places] == hashes, self.order[places], -1)
+
+
+def _leading_bits(hashes: Array, rows: int) -> Array:
+    """Enough bits that few of a store's hashes share them."""
+    return np.asarray(hashes >> np.uint64(64 - rows.bit_length())).view(np.int64)
 
 
 @lru_cache(maxsize=20)  # two tables for each of the ten shards that `.shuffle()` opens
@@ -57,6 +64,7 @@ def _open(folder: Path, stamp: str) -> OpenTextStore:
         int((folder / "salt").read_text()),
         mapped_numbers(folder / "hashes", np.uint64),
         mapped_numbers(folder / "order", np.int64),
+        mapped_numbers(folder / "starts", np.int64),
     )
 
 
@@ -141,8 +149,8 @@ class TextStore:
         """Sort the ids by hash. Returns the salt under which no two different ids collide."""
         ids = mapped_texts(self._folder / "id")
         for salt in count():
-            starts = range(0, len(ids), _ID_BATCH)
-            hashes = np.concatenate([id_hash(ids.slice(at, _ID_BATCH), salt) for at in starts])
+            firsts = range(0, len(ids), _ID_BATCH)
+            hashes = np.concatenate([id_hash(ids.slice(at, _ID_BATCH), salt) for at in firsts])
             order = np.argsort(hashes)
             hashes = hashes[order]
             twins = np.flatnonzero(hashes[1:] == hashes[:-1])
@@ -153,6 +161,9 @@ class TextStore:
                     f"{self.description}: the {self.role}_id {first.as_py()!r} is repeated. "
                     "Give each row an id of its own."
                 )
-        for name, values in (("hashes", hashes), ("order", order)):
+        values_of_bits = np.arange(1 << len(ids).bit_length())
+        starts = np.searchsorted(_leading_bits(hashes, len(ids)), values_of_bits)
+        starts = starts.clip(max=len(ids) - 1)
+        for name, values in (("hashes", hashes), ("order", order), ("starts", starts)):
             values.tofile(self._folder / name)
         return salt

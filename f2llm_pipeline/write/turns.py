@@ -5,6 +5,7 @@ what outgrows that, or outlasts the wait, goes to a file of its own that has to 
 """
 
 import io
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from typing import IO, Any
 
 from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.disk import mapped
-from f2llm_pipeline.base.integrity import read_json, write_json
+from f2llm_pipeline.base.integrity import read_json, with_checksum
 from f2llm_pipeline.schemas.base import Stream
 
 HELD_BYTES = 64 << 20
@@ -31,7 +32,11 @@ def joined_name(stream: Stream) -> str:
 
 def announce_turn(folder: Path, position: int, sizes: Mapping[Stream, int]) -> None:
     """Say that all tasks before this position are in the joined files, which have these sizes."""
-    write_json(folder / _TURN, [position, {joined_name(k): size for k, size in sizes.items()}])
+    content = json.dumps([position, {joined_name(k): size for k, size in sizes.items()}])
+    # Overwritten in place, as a rename would wait for a disk that is busy with our rows.
+    with open(os.open(folder / _TURN, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(with_checksum(content.encode()))
+        file.truncate()
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from f2llm_pipeline.commands.inspection import Inspection
 from f2llm_pipeline.commands.left_out import LeftOutWarning
 from f2llm_pipeline.commands.push import push
 from f2llm_pipeline.commands.ranks import split_by_rank
+from f2llm_pipeline.commands.teach import mine, score
 from f2llm_pipeline.executors import LocalWorkers
 from f2llm_pipeline.plan.job import JobOpener
 from f2llm_pipeline.recipe.documenting import shows_options
@@ -34,6 +35,7 @@ from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.sources.fetching import files_to_read
 from f2llm_pipeline.sources.locate import SourceName
 from f2llm_pipeline.storage.downloads import Downloads
+from f2llm_pipeline.teacher.record import TeacherSummary
 
 __all__ = [
     "F2LLMConfig",
@@ -42,12 +44,15 @@ __all__ = [
     "Inspection",
     "Options",
     "Summary",
+    "TeacherSummary",
     "__version__",
     "build",
     "check",
     "inspect",
     "load_dataset",
+    "mine",
     "push",
+    "score",
     "split_by_rank",
     "summarize",
 ]

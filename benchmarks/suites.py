@@ -5,6 +5,7 @@ import re
 from benchmarks import forms, generate
 from benchmarks.link import first_rows, link
 from benchmarks.measure import CLI, Cost, row, table
+from benchmarks.teachers import searching, teachers
 
 SAMPLED = ("680k", "lenbalanced_680k", "lenbal6633_680k")
 ONE_FILE = {"files": {"paq": 1}}
@@ -189,5 +190,16 @@ def true_size(bench):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (targets, shapes, growth, reading, limits, link, first_rows, true_size)
+    for suite in (
+        targets,
+        shapes,
+        growth,
+        reading,
+        limits,
+        link,
+        first_rows,
+        true_size,
+        teachers,
+        searching,
+    )
 }

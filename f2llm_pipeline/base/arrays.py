@@ -53,6 +53,12 @@ def to_matrix(values: Array, lengths: Array, padding: float) -> Array:
     return matrix
 
 
+def ranges_of(starts: Array, lengths: Array) -> Array:
+    """The runs of consecutive numbers with these starts and lengths, end to end."""
+    shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return np.asarray(shifts + np.arange(lengths.sum()))
+
+
 def between(ordered: Array, start: int, stop: int) -> Array:
     """The sorted values from `start` up to, but not including, `stop`."""
     low, high = np.searchsorted(ordered, np.array([start, stop], ordered.dtype))

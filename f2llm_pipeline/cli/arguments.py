@@ -2,14 +2,16 @@
 
 import argparse
 import re
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, fields
 from typing import Any, NoReturn
 
 from f2llm_pipeline import __version__
 from f2llm_pipeline.base.errors import printable
 from f2llm_pipeline.recipe.documenting import option_help
-from f2llm_pipeline.recipe.options import OPTION_GROUPS
+from f2llm_pipeline.recipe.options import OPTION_GROUPS, OPTIONS, ReadOptions
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
+from f2llm_pipeline.recipe.teacher_options import MINE_OPTIONS, MiningOptions, TeacherOptions
 
 _NAMES = ", ".join(PRESET_BY_NAME)
 
@@ -51,26 +53,32 @@ def _add_source(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--source", help="A Hub id, a folder, a file or 'sample'. Default: the config's upstream."
     )
+    _add_revision(group)
+
+
+def _add_revision(group: Any) -> None:
     group.add_argument("--revision", help="A branch, tag or commit of a Hub source. Default: main.")
     _add_cache_dir(group)
 
 
-def _add_options(parser: argparse.ArgumentParser, *groups: type) -> None:
+def _add_options(
+    parser: argparse.ArgumentParser, groups: Iterable[type], known: Mapping[str, Field[Any]]
+) -> None:
     for options in groups:
         group = parser.add_argument_group(options.__doc__)
-        for option in fields(options):
+        for option in (each for each in fields(options) if known[each.name] is each):
             settings: dict[str, Any] = {"metavar": option.metadata["parser"].metavar}
             if isinstance(option.default, bool):
                 settings = {"action": "store_true"}
             elif isinstance(option.default, tuple):
                 settings |= {"action": _Values, "nargs": "+"}
             flag = "--" + option.name.replace("_", "-")
-            group.add_argument(flag, help=option_help(option.name), **settings)
+            group.add_argument(flag, help=option_help(option), **settings)
 
 
 def _add_cache_dir(group: Any) -> None:
     group.add_argument(
-        "--cache-dir", metavar="FOLDER", help="Where to keep plans. Default: the datasets cache."
+        "--cache-dir", metavar="FOLDER", help="Where to keep work. Default: the datasets cache."
     )
 
 
@@ -83,8 +91,17 @@ def _add_running(parser: argparse.ArgumentParser) -> Any:
     group.add_argument(
         "--workers", type=int, metavar="N", help="Processes. Default: the usable cores, up to 8."
     )
-    group.add_argument("--quiet", action="store_false", dest="progress", help="Shows no progress.")
+    _add_quiet(group)
     return group
+
+
+def _add_quiet(group: Any) -> None:
+    group.add_argument("--quiet", action="store_false", dest="progress", help="Shows no progress.")
+
+
+def _add_executor(group: Any) -> None:
+    group.add_argument("--executor", metavar="{local,ray}", help="Who runs tasks. Default: local.")
+    group.add_argument("--ray-address", metavar="ADDRESS", help="Of a running Ray cluster.")
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -109,13 +126,34 @@ def _build(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--recipe", metavar="MANIFEST", help="Rebuilds the rows of this manifest.")
     _add_force(output)
     _add_source(parser)
-    _add_options(parser, *OPTION_GROUPS)
+    _add_options(parser, OPTION_GROUPS, OPTIONS)
     running = _add_running(parser)
     running.add_argument("--streaming", action="store_true", help="Keeps downloads off the disk.")
-    running.add_argument(
-        "--executor", metavar="{local,ray}", help="Who runs tasks. Default: local."
+    _add_executor(running)
+
+
+def _score(parser: argparse.ArgumentParser, *more_options: type) -> Any:
+    parser.add_argument("source", metavar="SOURCE", help="A Hub id, a folder, a file or 'sample'.")
+    main = parser.add_argument_group("What to use and write")
+    main.add_argument(
+        "--teacher", required=True, metavar="MODEL", help="A Hub id, id@revision or a folder."
     )
-    running.add_argument("--ray-address", metavar="ADDRESS", help="Of a running Ray cluster.")
+    main.add_argument("--out", required=True, metavar="FOLDER", help="For the three tables.")
+    main.add_argument("--name", help="The config to read, if the source holds several.")
+    _add_force(main)
+    _add_options(parser, (*more_options, TeacherOptions, ReadOptions), MINE_OPTIONS)
+    running = parser.add_argument_group("How to run")
+    for add in (_add_revision, _add_quiet, _add_executor):
+        add(running)
+    return main
+
+
+def _mine(parser: argparse.ArgumentParser) -> None:
+    main = _score(parser, MiningOptions)
+    main.add_argument(
+        "--corpus", metavar="PATH", help="The documents to search. Default: the source's passages."
+    )
+    main.add_argument("--corpus-column", metavar="COLUMN", help="Its texts, if that is in doubt.")
 
 
 def _push(parser: argparse.ArgumentParser) -> None:
@@ -135,7 +173,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--plot", metavar="PICTURE", help="Also draws a .png, .svg or .pdf.")
     _add_force(output)
     _add_source(parser)
-    _add_options(parser, *OPTION_GROUPS)
+    _add_options(parser, OPTION_GROUPS, OPTIONS)
     _add_running(parser)
 
 
@@ -144,7 +182,11 @@ def _check(parser: argparse.ArgumentParser) -> None:
         "path", metavar="PATH", help="A built folder, or any file or folder of rows."
     )
     parser.add_argument(
-        "--columns", action=_Values, nargs="+", metavar="ROLE=COLUMN", help=option_help("columns")
+        "--columns",
+        action=_Values,
+        nargs="+",
+        metavar="ROLE=COLUMN",
+        help=option_help(OPTIONS["columns"]),
     )
     _add_running(parser)
 
@@ -155,13 +197,25 @@ def _cache(parser: argparse.ArgumentParser) -> None:
 
 
 # Each command's arguments, its purpose, its usage and an example.
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[Any, str, str, str]] = {
     "demo": (_demo, "Build all five configs from the embedded sample.", "", "--out f2llm-demo"),
     "build": (
         _build,
         "Write configs to one JSONL file or to a dataset folder.",
         "[NAME...] --out PATH",
         "lenbalanced_680k --source sample --neg-k 3 --out data",
+    ),
+    "mine": (
+        _mine,
+        "Find hard negatives for pairs with a bi-encoder.",
+        "SOURCE --teacher MODEL --out FOLDER",
+        "pairs.csv --teacher sentence-transformers/all-MiniLM-L6-v2 --out mined",
+    ),
+    "score": (
+        _score,
+        "Add a teacher's scores to the passages that rows have.",
+        "SOURCE --teacher MODEL --out FOLDER",
+        "triplets.jsonl --teacher cross-encoder/ms-marco-MiniLM-L6-v2 --out scored",
     ),
     "push": (
         _push,

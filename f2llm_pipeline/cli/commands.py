@@ -1,13 +1,18 @@
 """One function a command. Each returns the exit status."""
 
 import json
+import os
+import shlex
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 
 from f2llm_pipeline.base.disk import mapped
+from f2llm_pipeline.base.reports import Report
 from f2llm_pipeline.cli import display
 from f2llm_pipeline.commands.build import build
 from f2llm_pipeline.commands.cache import show_cache
@@ -15,6 +20,7 @@ from f2llm_pipeline.commands.check import check
 from f2llm_pipeline.commands.inspect import inspect
 from f2llm_pipeline.commands.plot import refuse_unplottable
 from f2llm_pipeline.commands.push import push
+from f2llm_pipeline.commands.teach import mine, score
 from f2llm_pipeline.recipe.presets import PRESETS, SAMPLE
 from f2llm_pipeline.storage.manifest import read_manifests
 
@@ -26,6 +32,18 @@ def run_build(**arguments: Any) -> int:
         display.say("", f"To train on {config}, with MODEL set to your encoder:", "")
         display.say(*summaries.training_command(config).split("\n"))
     return 0
+
+
+def _run_teacher(command: Callable[..., Report], **arguments: Any) -> int:
+    display.report(command(**arguments))
+    source = shlex.quote(os.path.join(os.curdir, arguments["out"]))
+    display.say("", f"Written to {arguments['out']}", "", "To make training rows of it:")
+    display.say(f"  f2llm-tevatron build owl_kd --source {source} --out FOLDER")
+    display.say("That keeps the scores, for distillation. For contrastive rows, add --scores drop.")
+    return 0
+
+
+run_mine, run_score = partial(_run_teacher, mine), partial(_run_teacher, score)
 
 
 def run_demo(out: str = "f2llm-demo", force: bool = False) -> int:

@@ -17,10 +17,9 @@ from f2llm_pipeline.base.reports import Report, Section, counted
 from f2llm_pipeline.commands.check_inputs import row_parts
 from f2llm_pipeline.commands.check_rows import RowsReport, check_rows
 from f2llm_pipeline.executors import LocalWorkers
-from f2llm_pipeline.publish.destination import WORK
 from f2llm_pipeline.publish.folder import damage, finished_manifests, read_card
 from f2llm_pipeline.storage.card_configs import README
-from f2llm_pipeline.storage.manifest import read_manifests
+from f2llm_pipeline.storage.manifest import WORK, read_manifests
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,10 @@ _LOCAL_INPUTS = ("tokenizer", "decontaminate")
 
 def find_manifest(path: Path) -> Manifest:
     if path.is_file():
-        return Manifest.load(path)
+        if (manifest := Manifest.load(path)).teacher:
+            command = manifest.teacher["settings"]["command"]
+            raise F2LLMError(f"{path} records a teacher's work. Run `{command}` with its settings.")
+        return manifest
     configs = read_manifests(path).values()
     choices = ", ".join(str(path / manifest.path) for manifest in configs)
     raise F2LLMError(f"{path} is not a manifest. Give {choices or 'FOLDER/manifests/NAME.json'}.")

@@ -11,7 +11,11 @@ EXECUTORS = ("local", "ray")
 
 
 def make_executor(
-    kind: str, workers: int | None, ray_address: str | None, show_progress: bool
+    kind: str,
+    workers: int | None,
+    ray_address: str | None,
+    show_progress: bool,
+    wants_gpus: bool = False,
 ) -> Executor:
     if kind not in EXECUTORS:
         raise F2LLMError(f"executor={kind!r} is not valid. Give {' or '.join(EXECUTORS)}.")
@@ -20,7 +24,7 @@ def make_executor(
             "--ray-address needs --executor ray, and --workers is for local workers only."
         )
     return (
-        RayCluster(ray_address, show_progress)
+        RayCluster(ray_address, show_progress, wants_gpus)
         if kind == "ray"
         else LocalWorkers(workers, show_progress)
     )

@@ -17,8 +17,9 @@ def _run_on_ray(run: Callable[[], T]) -> T:
 class RayCluster(Executor):
     """Ray schedules the tasks, and reruns those whose worker dies."""
 
-    def __init__(self, address: str | None = None, show_progress: bool = True) -> None:
+    def __init__(self, address: str | None, show_progress: bool, wants_gpus: bool) -> None:
         super().__init__(show_progress)
+        self._wants_gpus = wants_gpus
         try:
             import ray
         except ImportError:
@@ -34,6 +35,9 @@ class RayCluster(Executor):
     def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         ray = self._ray
         remote = ray.remote(_run_on_ray)
+        if self._wants_gpus and ray.cluster_resources().get("GPU"):
+            # Ray would start a new process for each task, and so load the model again.
+            remote = ray.remote(num_gpus=1, max_calls=0)(_run_on_ray)
         workers = max(1, int(ray.cluster_resources().get("CPU", 1)))
         running = {remote.remote(tasks[index].run): index for index in start_order(tasks, workers)}
         try:

@@ -97,14 +97,14 @@ def _keep(selection: ShardSelection, batch: Candidates, choice: Choice, count: R
         problem = "the plan chose a row near here that is now unusable. Build with a new cache_dir"
         raise selection.shard.file.layout.error(batch.rows[0], problem)
     count.fates = dict(Counter(count.fates) + count_fates(choice.fates[mine]))
-    count.tasks = _added(count.tasks, batch.labels["task_type"].take(kept))
-    count.sources = _added(count.sources, batch.labels["source"].take(kept))
+    count.tasks = added_counts(count.tasks, batch.labels["task_type"].take(kept))
+    count.sources = added_counts(count.sources, batch.labels["source"].take(kept))
     if selection.recipe.neg_k != "all":
         count.short_rows += int((choice.negatives[kept].sum(axis=1) < selection.recipe.neg_k).sum())
     return np.asarray(kept)
 
 
-def _added(counts: dict[str, int], labels: pa.Array) -> dict[str, int]:
+def added_counts(counts: dict[str, int], labels: pa.Array) -> dict[str, int]:
     found = {each["values"]: each["counts"] for each in labels.value_counts().to_pylist()}
     return dict(Counter(counts) + Counter(found))
 

@@ -24,7 +24,7 @@ from f2llm_pipeline.schemas.base import Schema
 from f2llm_pipeline.sources.locate import SourceName, is_sample, locate
 from f2llm_pipeline.sources.selection import files_named
 from f2llm_pipeline.sources.source import Source, open_source
-from f2llm_pipeline.sources.stored import pick_stored
+from f2llm_pipeline.sources.stored import pick_stored, teacher_tables
 from f2llm_pipeline.storage.downloads import Downloads
 from f2llm_pipeline.storage.origin import Origin
 
@@ -148,7 +148,7 @@ class JobOpener:
         where = preset.source if self._source is None else self._source
         recipe = resolve(preset, parsed, on_sample=is_sample(where))
         scored_sample = is_sample(where) and (preset.source == OWL or bool(recipe.score_users))
-        return preset, self._origin(where, scored_sample), recipe
+        return preset, teacher_tables(self._origin(where, scored_sample)), recipe
 
 
 def _no_wider_than(source: Source, recipe: Recipe) -> Recipe:
@@ -163,8 +163,8 @@ def _refuse_unfit(source: Source, recipe: Recipe) -> None:
     if recipe.min_negatives and not any(file.layout.has_negatives for file in source.files):
         unused = ", ".join(source.columns.get("unused", ()))
         raise F2LLMError(
-            f"{source.files[0].path} has no negatives. Add --neg-k 0 for plain pairs, "
-            "or mine negatives for them first."
+            f"{source.files[0].path} has no negatives. Find some with `f2llm-tevatron mine`, or "
+            "add --neg-k 0 for plain pairs."
             + f" If they are in one of {unused}, add --columns negatives=NAME."
             * bool(unused)
         )

@@ -1,14 +1,12 @@
 """Counting the tokens of queries, exactly as `transformers` counts them."""
 
 import os
-import re
 import unicodedata
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,14 +17,13 @@ from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.integrity import file_sha256
-from f2llm_pipeline.base.retrying import status_of
 from f2llm_pipeline.recipe.options import MODERNBERT
+from f2llm_pipeline.storage.hub_models import download, download_if_there, unknown_model
 
 # Pinned, so that an upstream edit cannot change anyone's rows, and a cached run needs no network.
 MODERNBERT_COMMIT = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
 _MODERNBERT_SHA256 = "9fd55248d51d33976b324fc11592e28071da7d41e0e9401dfb7082e30574b7b1"
 _MODERNBERT_SPECIAL_TOKENS = 2
-_MODEL_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _EMOJI = range(0x1F300, 0x1F700)
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".h5", ".onnx", ".msgpack", ".gguf", ".ot")
 
@@ -69,29 +66,10 @@ def find_tokenizer(given: str, token: Token) -> Tokenizer:
     name, _, revision = given.partition("@")
     if name == MODERNBERT and revision in ("", MODERNBERT_COMMIT):
         return Tokenizer(name, MODERNBERT_COMMIT, False, token)
-    for marker in ("tokenizer_config.json", "config.json") if _MODEL_ID.fullmatch(name) else ():
-        try:
-            snapshot = _download(name, marker, revision or None, token).parent
-        except F2LLMError as error:
-            if status_of(error) not in (401, 403, 404):
-                raise
-        else:
-            return Tokenizer(name, snapshot.name, False, token)
-    raise F2LLMError(
-        f"tokenizer={given!r} is neither a folder nor a Hub model that you can see. "
-        "Check the name; if it is private or gated, run `hf auth login`."
-    )
-
-
-def _download(name: str, file: str, revision: str | None, token: Token) -> Path:
-    download = partial(huggingface_hub.hf_hub_download, name, file, revision=revision, token=token)
-    try:
-        return Path(str(hub.first_call(name, download)))
-    except (RuntimeError, OSError) as error:  # how Xet fails
-        raise F2LLMError(
-            f"{file} of {name} could not be downloaded ({error}). Run the same command again, "
-            "perhaps with HF_HUB_DISABLE_XET=1."
-        ) from None
+    for marker in ("tokenizer_config.json", "config.json"):
+        if path := download_if_there(name, marker, revision or None, token):
+            return Tokenizer(name, path.parent.name, False, token)
+    raise unknown_model("tokenizer", given)
 
 
 def _may_differ(texts: pa.Array) -> Array:
@@ -117,7 +95,7 @@ def _recent_character() -> str:
 def _quick(tokenizer: Tokenizer) -> Any:
     import gigatoken
 
-    path = _download(tokenizer.name, "tokenizer.json", tokenizer.revision, tokenizer.token)
+    path = download(tokenizer.name, "tokenizer.json", tokenizer.revision, tokenizer.token)
     if file_sha256(path) != _MODERNBERT_SHA256:
         raise F2LLMError(f"{path.resolve()} is damaged. Delete it, and it is downloaded again.")
     return gigatoken.Tokenizer(str(path))

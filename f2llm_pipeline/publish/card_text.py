@@ -6,6 +6,7 @@ from typing import Any
 
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.recipe.presets import F2LLM, OWL, PRESET_BY_NAME, SAMPLE
+from f2llm_pipeline.rows.summary import fate_rows
 from f2llm_pipeline.storage.manifest import Manifest
 
 _HUB = "https://huggingface.co/datasets"
@@ -60,7 +61,38 @@ def _rebuild_command(manifest: Manifest) -> str:
     return command + "".join(option for option, needed in local_inputs.items() if needed)
 
 
+def _teacher_section(manifest: Manifest, record: dict[str, Any]) -> list[str]:
+    settings, summary = record["settings"], manifest.summary
+    counts = [
+        *fate_rows(summary.rows_read, summary.dropped, 0, summary.rows_kept),
+        *((f"distinct {name}", count) for name, count in record["texts"].items()),
+        *((f"truncated {name}", count) for name, count in record["truncated"].items()),
+    ]
+    credits = [_credit(manifest.source)]
+    if corpus := record.get("corpus"):
+        credits.append("The corpus: " + _credit({**corpus, "layout": "documents"}))
+    return [
+        "## Scores, queries and documents",
+        "",
+        f"{summary.rows_kept:,} rows, made by `f2llm-tevatron {_plain(settings['command'])}` "
+        f"{_plain(manifest.built_with)}. Each row of `scores` lists a positive and then its "
+        f"negatives by id. The scores are model-labelled, by {_plain(settings['teacher'])}.",
+        "",
+        *credits,
+        "",
+        *_table(("Setting", "Value"), ((k, str(v)) for k, v in settings.items() if v is not None)),
+        *_table(("Rows and texts", "Count"), counts),
+        *_table(("Source", "Rows"), summary.sources.items()),
+        "To turn these tables into training rows:",
+        "",
+        "    f2llm-tevatron build owl_kd --source THIS_DATASET --out FOLDER",
+        "",
+    ]
+
+
 def section(manifest: Manifest) -> list[str]:
+    if manifest.teacher:
+        return _teacher_section(manifest, manifest.teacher)
     preset, summary = PRESET_BY_NAME[manifest.preset], manifest.summary
     defaults = Recipe().as_dict()
     options = [(k, v) for k, v in manifest.recipe.items() if v != defaults.get(k) or k == "seed"]

@@ -1,6 +1,7 @@
 """From a finished staging to its manifest: the names, places and features of its files."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from f2llm_pipeline.storage.manifest import (
     content_digest,
 )
 from f2llm_pipeline.write.staging import Staging
+from f2llm_pipeline.write.writers import StagedFile
 
 
 def _aliases(config: str) -> list[str]:
@@ -63,23 +65,34 @@ def _dtype(scalar: pa.DataType) -> Any:
     return "float64" if pa.types.is_floating(scalar) else str(scalar)
 
 
+def shard_pattern(folder: str, table: str, shards: int, content: str) -> str:
+    return f"{folder}/{table}-*-of-{shards:05}-{content[:8]}.parquet"
+
+
+def data_files(parts: Sequence[StagedFile], pattern: str) -> list[DataFile]:
+    return [
+        DataFile(
+            pattern.replace("*", f"{n:05}"), part.rows, part.bytes, part.data_bytes, part.sha256
+        )
+        for n, part in enumerate(parts)
+    ]
+
+
 def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, dict[str, Path]]:
     """The manifest, and for each of its paths the staged file that belongs there."""
     job, area = staging.plan.job, staging.area
     streams = dict(sorted(staging.files.items()))
     # New content gets new names, so the old shards stay whole until the card points elsewhere.
-    content = content_digest(file.sha256 for files in streams.values() for file in files)[:8]
+    content = content_digest(file.sha256 for files in streams.values() for file in files)
 
     files, patterns, staged = defaultdict(list), defaultdict(list), {}
     for stream, parts in streams.items():
-        shards = f"{config}/{stream.table}-*-of-{len(parts):05}-{content}.parquet"
+        shards = shard_pattern(config, stream.table, len(parts), content)
         usual = _jsonl_name(config, stream.table) if area.format == "jsonl" else shards
         patterns[stream.table].append(pattern := job.schema.file_path(config, stream) or usual)
-        for number, part in enumerate(parts):
-            path = pattern.replace("*", f"{number:05}")
-            file = DataFile(path, part.rows, part.bytes, part.data_bytes, part.sha256)
+        for file, part in zip(data_files(parts, pattern), parts, strict=True):
             files[stream.table].append(file)
-            staged[path] = area.folder / part.name
+            staged[file.path] = area.folder / part.name
 
     def card_config(ending: str, columns: pa.Schema, tables: dict[str, str]) -> CardConfig:
         return CardConfig(
@@ -103,12 +116,12 @@ def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, di
         summary=staging.summary(),
         rows_checksum=staging.checksum(),
         loadables=loadables,
-        **_provenance(job),
+        **provenance(job),
     )
     return manifest, staged
 
 
-def _provenance(job: Job) -> dict[str, Any]:
+def provenance(job: Job) -> dict[str, Any]:
     """Local files are known here by name and content, never by where they are."""
     recipe, origin = job.recipe.as_dict(), job.source.origin
     recipe["decontaminate"] = [evaluation.name for evaluation in job.evaluation_sets]

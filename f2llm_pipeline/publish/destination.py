@@ -12,11 +12,11 @@ from filelock import FileLock, Timeout
 from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.errors import logger, printable
 from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.publish.describe import claimed_globs, config_names
 from f2llm_pipeline.rows.summary import Summary
+from f2llm_pipeline.storage.origin import Origin
 from f2llm_pipeline.write.staging import Staging
 from f2llm_pipeline.write.tasks import StagingArea
-
-WORK = ".f2llm-tevatron"
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,18 @@ class BuildRequest:
         origin = self.job.source.origin
         named = [self.job.preset.name, self.job.recipe.as_dict(), origin.name, origin.commit]
         return digest(self.job.id, self.config, self.format, named)
+
+    @property
+    def names(self) -> list[str]:
+        return config_names(self.config, self.job)
+
+    @property
+    def globs(self) -> list[str]:
+        return claimed_globs(self.config, self.job, self.format)
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [self.job.source.origin]
 
 
 class Destination(ABC):

@@ -13,12 +13,14 @@ from f2llm_pipeline.base import disk
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.integrity import file_sha256, read_json, with_checksum
 from f2llm_pipeline.publish.card import Card
-from f2llm_pipeline.publish.describe import claimed_globs, config_names, describe
-from f2llm_pipeline.publish.destination import WORK, BuildRequest, Destination
+from f2llm_pipeline.publish.describe import describe
+from f2llm_pipeline.publish.destination import BuildRequest, Destination
 from f2llm_pipeline.publish.inputs import refuse_touching_inputs
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.storage.card_configs import README
 from f2llm_pipeline.storage.manifest import (
+    JOURNAL,
+    WORK,
     DataFile,
     Manifest,
     manifest_path,
@@ -26,8 +28,6 @@ from f2llm_pipeline.storage.manifest import (
     refuse_clashes,
 )
 from f2llm_pipeline.write.staging import Staging
-
-JOURNAL = f"{WORK}/publishing.json"
 
 
 def read_card(folder: Path) -> Card:
@@ -79,22 +79,21 @@ class Folder(Destination):
         manifests = read_manifests(self.path)
         rebuilt = {request.config for request in requests}
         others = [manifest for config, manifest in manifests.items() if config not in rebuilt]
-        foreseen = {r.config: claimed_globs(r.config, r.job, r.format) for r in requests}
+        foreseen = {r.config: r.globs for r in requests}
         touched = [README, *map(manifest_path, rebuilt)]
         touched += [
             path
             for c in rebuilt
             for path in (*foreseen[c], *self._matching(foreseen[c]), *self._own_paths(c))
         ]
-        refuse_touching_inputs([r.job for r in requests], (self.path / path for path in touched))
+        refuse_touching_inputs(requests, (self.path / path for path in touched))
         if not (self.force or read_card(self.path).is_ours):
             raise F2LLMError(
                 f"{self.path / README} is not a card that a build wrote. Give --out a folder of "
                 "its own, or add --force to make it the dataset's card, which `push` publishes."
             )
         for request in requests:
-            names = config_names(request.config, request.job)
-            refuse_clashes(request.config, names, request.format, others, self.path)
+            refuse_clashes(request.config, request.names, request.format, others, self.path)
             self._refuse_foreign(self._matching(foreseen[request.config]), request.config)
 
     def _matching(self, globs: list[str]) -> list[str]:
@@ -142,8 +141,12 @@ class Folder(Destination):
                 "--source the same files as the first build had. If they are the same, "
                 "CHANGELOG.md lists the faults whose mending changed rows."
             )
-        old = read_manifests(self.path).get(request.config)
-        self._refuse_foreign(staged, request.config)
+        self.swap_in(manifest, staged)
+
+    def swap_in(self, manifest: Manifest, staged: dict[str, Path]) -> None:
+        """`staged` has the file that belongs at each of the manifest's paths."""
+        old = read_manifests(self.path).get(manifest.config)
+        self._refuse_foreign(staged, manifest.config)
         if old or any((self.path / path).exists() for path in staged):
             for file in staged.values():
                 disk.sync(file)

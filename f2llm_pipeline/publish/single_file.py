@@ -10,10 +10,11 @@ from typing import Any
 from f2llm_pipeline.base import disk
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.integrity import file_xxh3, read_json, stamp, write_json
-from f2llm_pipeline.publish.destination import WORK, BuildRequest, Destination
+from f2llm_pipeline.publish.destination import BuildRequest, Destination
 from f2llm_pipeline.publish.inputs import refuse_touching_inputs
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.schemas.base import Stream
+from f2llm_pipeline.storage.manifest import WORK
 from f2llm_pipeline.write.staging import Staging
 
 
@@ -54,7 +55,7 @@ class SingleFile(Destination):
             raise F2LLMError(f"{subject} a folder, and {self.path} is one file. Change --out.")
         if self.path.is_dir():
             raise F2LLMError(f"{self.path} is a folder. Give --out another name.")
-        refuse_touching_inputs([requests[0].job], [self.path])
+        refuse_touching_inputs(requests, [self.path])
         self._refuse_foreign()
 
     def _refuse_foreign(self) -> None:

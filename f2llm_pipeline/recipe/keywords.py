@@ -1,4 +1,4 @@
-"""The options as typed keywords. `make generated` writes this file from `options.py`."""
+"""The options as typed keywords. `make generated` writes this file."""
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Literal, TypedDict
 
 
-class Options(TypedDict, total=False):
+class _ReadOptions(TypedDict, total=False):
     include: str | Iterable[str]
     """The sources or files to read, by name or glob. Default: *."""
     exclude: str | Iterable[str]
@@ -19,6 +19,9 @@ class Options(TypedDict, total=False):
     task_types: Mapping[str, str]
     """Sets the task type of a source or file. Default: none. Choices: retrieval, clustering,
     classification."""
+
+
+class Options(_ReadOptions, total=False):
     instruction: str
     """Whether texts keep the prefix 'Instruct: ... Query: '. Default: keep. Choices: keep,
     strip."""
@@ -68,3 +71,35 @@ class Options(TypedDict, total=False):
     """Multiplies the scores that are written. Default: 1.0."""
     shuffle: bool
     """Puts the rows of all sources in one seeded order."""
+
+
+class ScoreOptions(_ReadOptions, total=False):
+    instruction: str
+    """Whether the teacher sees the prefix 'Instruct: ... Query: '. The output always keeps it.
+    Default: keep. Choices: keep, strip."""
+    query_prompt: str | None
+    """Goes before each query. By default, the model's own does."""
+    document_prompt: str | None
+    """Goes before each document. By default, the model's own does."""
+    max_length: int | Literal["model"]
+    """How many tokens of a text the teacher reads. Default: model."""
+    precision: str
+    """auto is bfloat16 where the device has it. Default: auto. Choices: auto, float32."""
+    devices: str | Iterable[str]
+    """One process runs on each, such as cuda:0. auto is every GPU, or else the CPU. Default:
+    auto."""
+    trust_remote_code: bool
+    """Lets the model run code of its own."""
+
+
+class MineOptions(ScoreOptions, total=False):
+    depth: int
+    """How many negatives a row gets. Default: 32."""
+    nv_threshold: float | Literal["off"]
+    """Keeps only negatives that score below this share of the positive's score. Default: 0.95."""
+    skip_top: int
+    """Skips this many of the best non-positive documents. Default: 0."""
+    max_score: float | Literal["off"]
+    """Keeps only negatives that score at most this. Default: off."""
+    max_positive_rank: int | Literal["off"]
+    """Drops the pairs whose positive the teacher ranks lower than this. Default: off."""

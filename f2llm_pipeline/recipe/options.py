@@ -16,7 +16,7 @@ ROLES = (
 )
 
 
-def _option(default: object, parser: parse.Parser, meaning: str) -> Any:
+def option(default: object, parser: parse.Parser, meaning: str) -> Any:
     return field(default=default, metadata={"parser": parser, "meaning": meaning})
 
 
@@ -24,24 +24,24 @@ def _option(default: object, parser: parse.Parser, meaning: str) -> Any:
 class ReadOptions:
     """What to read"""
 
-    include: tuple[str, ...] = _option(
+    include: tuple[str, ...] = option(
         ("*",), parse.set_of(parse.NAME, False), "The sources or files to read, by name or glob."
     )
-    exclude: tuple[str, ...] = _option(
+    exclude: tuple[str, ...] = option(
         (), parse.set_of(parse.NAME), "The sources or files to leave out, by name or glob."
     )
-    columns: tuple[str, ...] = _option(
+    columns: tuple[str, ...] = option(
         (),
         parse.columns_by_role(ROLES),
         "Sets the column of a role, with dots for nested fields. An empty name unsets the role.",
     )
-    group: bool = _option(
+    group: bool = option(
         False, parse.FLAG, "Merges the rows of each query, keeping all positives and negatives."
     )
-    task_types: tuple[str, ...] = _option(
+    task_types: tuple[str, ...] = option(
         (), parse.mapping_to(parse.one_of(*TASKS)), "Sets the task type of a source or file."
     )
-    instruction: str = _option(
+    instruction: str = option(
         "keep",
         parse.one_of("keep", "strip"),
         "Whether texts keep the prefix 'Instruct: ... Query: '.",
@@ -65,53 +65,53 @@ class ReadOptions:
 class SamplingOptions:
     """Which rows to keep"""
 
-    size: int | Literal["all"] = _option(
+    size: int | Literal["all"] = option(
         "all", parse.or_word("all", parse.integer(1)), "How many rows to sample."
     )
-    seed: int = _option(42, parse.integer(0), "The seed of every random choice.")
-    tasks: tuple[str, ...] = _option(
+    seed: int = option(42, parse.integer(0), "The seed of every random choice.")
+    tasks: tuple[str, ...] = option(
         tuple(sorted(TASKS)), parse.set_of(parse.one_of(*TASKS), False), "The task types to keep."
     )
-    decontaminate: tuple[str, ...] = _option(
+    decontaminate: tuple[str, ...] = option(
         (), parse.set_of(parse.PATH), "Evaluation files. Rows with their queries are dropped."
     )
-    dedupe: bool = _option(False, parse.FLAG, "Keeps one row for each query and positive.")
-    max_per_source: int | Literal["all"] = _option(
+    dedupe: bool = option(False, parse.FLAG, "Keeps one row for each query and positive.")
+    max_per_source: int | Literal["all"] = option(
         "all", parse.or_word("all", parse.integer(1)), "The most rows to take from one source."
     )
-    holdout: int = _option(0, parse.integer(0), "How many rows go to a validation split.")
+    holdout: int = option(0, parse.integer(0), "How many rows go to a validation split.")
 
 
 @dataclass(frozen=True)
 class LengthOptions:
     """Balancing query lengths"""
 
-    length_edges: tuple[int, ...] = _option(
+    length_edges: tuple[int, ...] = option(
         (), parse.list_of(parse.integer(1)), "The token counts at which a new length bin starts."
     )
-    length_weights: tuple[str, ...] = _option(
+    length_weights: tuple[str, ...] = option(
         ("1",), parse.list_of(parse.WEIGHT), "One weight for each length bin, such as 2 or 2/3."
     )
-    tokenizer: str = _option(
+    tokenizer: str = option(
         MODERNBERT, parse.PATH, "The tokenizer that counts: a name, name@revision or a folder."
     )
-    max_length: int = _option(512, parse.integer(1, 32_768), "The cap on a query's token count.")
+    max_length: int = option(512, parse.integer(1, 32_768), "The cap on a query's token count.")
 
 
 @dataclass(frozen=True)
 class NegativeOptions:
     """Which negatives to keep"""
 
-    neg_k: int | Literal["all"] = _option(
+    neg_k: int | Literal["all"] = option(
         7, parse.or_word("all", parse.integer(0, MAX_PASSAGES)), "How many negatives a row gets."
     )
-    negatives: str = _option(
+    negatives: str = option(
         "random", parse.one_of("random", "top"), "Takes negatives at random, or the hardest."
     )
-    min_negatives: int = _option(
+    min_negatives: int = option(
         1, parse.integer(0, MAX_PASSAGES), "Drops rows with fewer usable negatives than this."
     )
-    nv_threshold: float | Literal["off"] = _option(
+    nv_threshold: float | Literal["off"] = option(
         "off",
         parse.or_word("off", parse.positive(1)),
         "Keeps only negatives that score below this share of the positive's score.",
@@ -122,15 +122,15 @@ class NegativeOptions:
 class OutputOptions:
     """What the rows look like"""
 
-    schema: str = _option(
+    schema: str = option(
         "tevatron", parse.one_of(*SCHEMA_TRAITS), "The trainer whose columns the rows get."
     )
-    metadata: bool = _option(False, parse.FLAG, "Adds source and task_type to Tevatron rows.")
-    scores: str = _option(
+    metadata: bool = option(False, parse.FLAG, "Adds source and task_type to Tevatron rows.")
+    scores: str = option(
         "keep", parse.one_of("keep", "drop"), "Whether teacher scores are written."
     )
-    score_scale: float = _option(1.0, parse.positive(), "Multiplies the scores that are written.")
-    shuffle: bool = _option(False, parse.FLAG, "Puts the rows of all sources in one seeded order.")
+    score_scale: float = option(1.0, parse.positive(), "Multiplies the scores that are written.")
+    shuffle: bool = option(False, parse.FLAG, "Puts the rows of all sources in one seeded order.")
 
 
 OPTION_GROUPS = (ReadOptions, SamplingOptions, LengthOptions, NegativeOptions, OutputOptions)
@@ -143,7 +143,7 @@ class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, Rea
 
     def only(self, group: type[Group]) -> Group:
         """One group's options as a value, for the stages and cache keys that need no others."""
-        return group(**{option.name: getattr(self, option.name) for option in fields(group)})
+        return group(**{each.name: getattr(self, each.name) for each in fields(group)})
 
     @property
     def traits(self) -> SchemaTraits:
@@ -176,4 +176,4 @@ class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, Rea
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
 
 
-OPTIONS = {option.name: option for option in fields(Recipe)}
+OPTIONS = {each.name: each for each in fields(Recipe)}

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -30,14 +31,18 @@ def integer(least: int, most: int = 2**63 - 1) -> Parser:
     return Parser(parse, "int", "N")
 
 
+def _number(value: Any, expected: str = "a number") -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(str(value))):
+            return number
+    raise ValueError(expected)
+
+
 def positive(most: float = math.inf) -> Parser:
     def parse(value: Any) -> float:
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        if not (0 < number <= most and math.isfinite(number)):
-            raise ValueError("a number above 0" + (f", at most {most}" if most < math.inf else ""))
+        expected = "a number above 0" + (f", at most {most}" if most < math.inf else "")
+        if not 0 < (number := _number(value, expected)) <= most:
+            raise ValueError(expected)
         return number
 
     return Parser(parse, "float", "X")
@@ -67,6 +72,14 @@ def _text(value: Any) -> str:
     return str(os.fspath(value))
 
 
+def _prompt(value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise ValueError("a text, which may be empty")
+    return value
+
+
+NUMBER = Parser(_number, "float", "X")
+PROMPT = Parser(_prompt, "str | None", "TEXT")
 WEIGHT = Parser(_weight, "float | str | Fraction", "W")
 FLAG = Parser(_flag, "bool", "")
 NAME = Parser(_text, "str", "NAME")

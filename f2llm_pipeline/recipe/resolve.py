@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from dataclasses import Field
 from itertools import pairwise
 from typing import Any
 
@@ -29,13 +30,13 @@ def resolve(preset: Preset, given: Mapping[str, Any], *, on_sample: bool = False
     return recipe
 
 
-def parse_option(name: str, value: Any) -> Any:
-    if name not in OPTIONS:
-        close = difflib.get_close_matches(name, OPTIONS, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(OPTIONS)}."
+def parse_option(name: str, value: Any, known: Mapping[str, Field[Any]] = OPTIONS) -> Any:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(known)}."
         raise F2LLMError(f"Unknown option {name!r}. {hint}")
     try:
-        return OPTIONS[name].metadata["parser"].parse(value)
+        return known[name].metadata["parser"].parse(value)
     except ValueError as expected:
         raise F2LLMError(f"{name}={value!r} is not valid. Give {expected}.") from None
 

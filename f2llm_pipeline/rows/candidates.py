@@ -1,12 +1,12 @@
 """What every layout yields: rows with all of their passages, before any is chosen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import Array, to_mask
+from f2llm_pipeline.base.arrays import TEXT, Array, to_mask
 from f2llm_pipeline.base.hashing import md5_hex, sketch
 from f2llm_pipeline.recipe.options import ReadOptions
 from f2llm_pipeline.rows.counts import Fate
@@ -48,6 +48,13 @@ class Passages:
             None if each is None else each.take(indices) for each in (self.docid, self.title)
         )
         return Passages(self.text.take(indices), self.sketches[indices], docid, title)
+
+    def with_ids_under(self, sources: pa.Array) -> "Passages":
+        """Own docids with each passage's source in front."""
+        if self.docid is None:
+            return self
+        docid = pc.binary_join_element_wise(sources, self.docid, pa.scalar(":", TEXT))
+        return replace(self, docid=docid)
 
     def named_ids(self) -> pa.Array:
         if self.docid is None:

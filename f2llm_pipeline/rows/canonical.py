@@ -1,13 +1,11 @@
 """The canonical batch: the finished rows that every schema is a view of."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import TEXT, Array, repeated, to_lists
+from f2llm_pipeline.base.arrays import Array, repeated, to_lists
 from f2llm_pipeline.base.hashing import derive, hash64
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.rows.candidates import Candidates, Passages
@@ -42,10 +40,9 @@ def assemble(batch: Candidates, choice: Choice, kept: Array, recipe: Recipe) -> 
         ("negatives", batch.negatives, batch.negative_scores, choice.negatives[kept]),
     ):
         passages, counts = batch.passages.take(indices[kept][chosen]), chosen.sum(axis=1)
-        if batch.ids_need_source and passages.docid is not None:
+        if batch.ids_need_source:
             sources = columns["source"].take(np.repeat(np.arange(len(kept)), counts))
-            docid = pc.binary_join_element_wise(sources, passages.docid, pa.scalar(":", TEXT))
-            passages = replace(passages, docid=docid)
+            passages = passages.with_ids_under(sources)
         fields = _passage_fields(passages, recipe)
         if scored and scores is not None:
             fields.append(pa.array(scores[kept][chosen] * recipe.score_scale))

@@ -24,6 +24,11 @@ class Choice:
     negatives: Array
 
 
+def threshold_of(positive_scores: Array, share: float) -> Array:
+    """What a negative must score below. It lies under the positive's score, whatever its sign."""
+    return np.asarray(np.where(positive_scores < 0, 2 - share, share) * positive_scores)
+
+
 def judge(
     batch: Candidates, options: NegativeOptions, tasks: Sequence[str], walk: Array | None = None
 ) -> Choice:
@@ -48,8 +53,7 @@ def judge(
         negatives &= np.isfinite(batch.negative_scores)
         if options.nv_threshold != "off":
             weakest = np.where(positives, batch.positive_scores, np.inf).min(axis=1, keepdims=True)
-            share = np.where(weakest < 0, 2 - options.nv_threshold, options.nv_threshold)
-            negatives &= batch.negative_scores < share * weakest
+            negatives &= batch.negative_scores < threshold_of(weakest, options.nv_threshold)
 
     rows, codes = _codes_of_lookalikes(batch.passages, indices, sketches)
     order = np.arange(negatives.shape[1]) if walk is None else walk[rows]

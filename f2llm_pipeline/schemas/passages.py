@@ -15,12 +15,16 @@ def is_scored(rows: Columns) -> bool:
 
 
 def titled(passages: pa.Array) -> pa.Array:
+    return join_titles(passages.field("title"), passages.field("text"))
+
+
+def join_titles(title: pa.Array, text: pa.Array) -> pa.Array:
     """One string a passage, joined as Tevatron joins a title and a text."""
-    title, text = passages.field("title"), passages.field("text")
     untitled = pc.equal(title, "")
     if untitled.false_count == 0:
         return text
-    return pc.if_else(untitled, text, pc.binary_join_element_wise(title, text, " "))
+    joined = pc.binary_join_element_wise(title, text, pa.scalar(" ", text.type))
+    return pc.if_else(untitled, text, joined)
 
 
 def scores_of(passages: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ from f2llm_pipeline.sources.in_memory import in_memory_origin
 from f2llm_pipeline.storage.card_configs import README
 from f2llm_pipeline.storage.files import LocalFile, SourceFile, list_local
 from f2llm_pipeline.storage.hub_files import list_hub
-from f2llm_pipeline.storage.manifest import MANIFESTS
+from f2llm_pipeline.storage.manifest import JOURNAL, MANIFESTS, read_manifests
 from f2llm_pipeline.storage.origin import Origin
 from f2llm_pipeline.storage.sample import sample_folder
 
@@ -62,6 +62,8 @@ def _origin(
 
 
 def local_origin(path: Path) -> Origin:
+    if (path / JOURNAL).exists() and not read_manifests(path):
+        raise F2LLMError(f"Writing {path} was cut off. Run the same command again to finish it.")
     if path.is_dir():
         return _origin(None, None, path.resolve(), list_local(path, _of_interest))
     if not suffix_of(path.name):

@@ -75,6 +75,10 @@ class RowFile:
         """All that decides what `read` yields."""
         return digest(self.fingerprint, repr(self.form), self.name, self.first_id, self.split)
 
+    @property
+    def prefixes_docids(self) -> bool:
+        return self.form.id_style is IdStyle.WITH_SOURCE
+
     def fate_of_all(self, recipe: Recipe) -> Fate | None:
         """Why every row is dropped, where that is known without reading one."""
         return Fate.OTHER_TASK if self.task and self.task not in recipe.tasks else None
@@ -105,7 +109,7 @@ class RowFile:
                 labels=labels,
                 dropped=dropped,
                 verbatim=self.form.verbatim,
-                ids_need_source=self.form.id_style is IdStyle.WITH_SOURCE,
+                ids_need_source=self.prefixes_docids,
             )
 
     def _refuse_unscored(self, batch: Candidates) -> None:

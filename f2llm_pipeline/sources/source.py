@@ -38,7 +38,13 @@ class Source:
 
     @property
     def title(self) -> str:
+        if self.origin.by_teacher:
+            return "a teacher's tables"
         return " and ".join(dict.fromkeys(file.layout.title for file in self.files))
+
+    @property
+    def is_stored(self) -> bool:
+        return self.origin.config is not None
 
     @property
     def rows_read(self) -> int:
@@ -65,6 +71,7 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         return open_source(replace(origin, may_estimate=False), recipe, cache, executor)
     _refuse_unused_choices(selection.layouts, recipe)
     refuse_merging_configs(origin, selection.layouts, selector.names, recipe.include)
+    _keep_docids(origin, selection, recipe)
     parts = _grouped(
         _named(selection, selector, recipe), selection, origin.splits, recipe, cache, executor
     )
@@ -103,6 +110,14 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
         merged=sum(each.rows for each in selection.layouts) - sum(file.rows for file in files),
     )
     return Source(origin, files, _inputs(selection), columns, selection.skipped, dict(+dropped))
+
+
+def _keep_docids(origin: Origin, selection: Selection, recipe: Recipe) -> None:
+    """Ids that are known to name one text each: those of a teacher's tables, or of one corpus."""
+    corpora = {s.key for each in selection.layouts for s in each.stores if s.role == "document"}
+    for layout in selection.layouts:
+        is_named = origin.by_teacher or (layout.title == "BEIR" and len(corpora) == 1)
+        layout.keeps_docids = is_named and not recipe.strips
 
 
 def _can_do_without_index(selection: Selection, recipe: Recipe) -> bool:

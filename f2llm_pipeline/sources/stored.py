@@ -2,7 +2,7 @@
 
 import glob
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +17,7 @@ from f2llm_pipeline.recipe.traits import SCHEMA_TRAITS, SchemaTraits
 from f2llm_pipeline.sources.layouts.base import Layout
 from f2llm_pipeline.sources.names import FileNames
 from f2llm_pipeline.storage.card_configs import README, files_of_config
+from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.manifest import MANIFESTS, Manifest
 from f2llm_pipeline.storage.origin import Origin
 
@@ -45,16 +46,12 @@ class StoredConfig:
         }
 
     def origin(self, whole: Origin, schema: str) -> Origin:
-        files = {file.path: file for file in whole.files}
-        if missing := [path for path in self.splits if path not in files]:
-            raise F2LLMError(f"{missing[0]} of {self.names[0]} is missing. Restore or rebuild it.")
         own = self.recipe.get("schema", Recipe.schema)
         # A fixed width repeats negatives, which no other schema should inherit.
         verbatim = schema == own or not SCHEMA_TRAITS[own].fixed_width
-        chosen = [files[path] for path in self.splits]
         return replace(
             whole,
-            files=chosen,
+            files=_listed_files(whole, self.splits, self.names[0]),
             other_files=[],
             config=self.names[0],
             splits=self.splits,
@@ -62,13 +59,31 @@ class StoredConfig:
         )
 
 
-def stored_configs(origin: Origin) -> list[StoredConfig]:
-    configs = []
+def _manifests(origin: Origin) -> Iterator[Manifest]:
     for file in origin.other_files:
         if file.path.startswith(f"{MANIFESTS}/"):
             content = file.local_copy().read_bytes()
             if b'"format_version"' in content:  # any project may have a folder of that name
-                configs.append(_from_manifest(Manifest.parse(content, file.path)))
+                yield Manifest.parse(content, file.path)
+
+
+def _listed_files(whole: Origin, paths: Collection[str], config: str) -> list[SourceFile]:
+    files = {file.path: file for file in whole.files}
+    if missing := [path for path in paths if path not in files]:
+        raise F2LLMError(f"{missing[0]} of {config} is missing. Restore or rebuild it.")
+    return [files[path] for path in paths]
+
+
+def teacher_tables(whole: Origin) -> Origin:
+    """If a teacher wrote the source, just the files that its manifest lists."""
+    for manifest in (each for each in _manifests(whole) if each.teacher):
+        files = _listed_files(whole, sorted(file.path for file in manifest.files), manifest.config)
+        return replace(whole, files=files, other_files=[], by_teacher=True)
+    return whole
+
+
+def stored_configs(origin: Origin) -> list[StoredConfig]:
+    configs = [_from_manifest(each) for each in _manifests(origin) if not each.teacher]
     listed = {path for config in configs for path in config.splits}
     paths = {file.path for file in origin.files} - listed
     for preset in PRESETS:

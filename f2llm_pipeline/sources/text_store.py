@@ -34,11 +34,15 @@ _ID_BATCH = 1 << 16
 @dataclass(frozen=True)
 class OpenTextStore:
     passages: Passages
+    ids: pa.Array
     in_evaluation_split: Array
     salt: int
     hashes: Array  # of the ids, sorted
     order: Array  # the row of each hash
     starts: Array  # where the hashes with each value of the leading bits start
+
+    def documents(self, keeps_ids: bool) -> Passages:
+        return replace(self.passages, docid=self.ids) if keeps_ids else self.passages
 
     def find(self, ids: pa.Array) -> Array:
         """The row of each id, or -1."""
@@ -60,6 +64,7 @@ def _leading_bits(hashes: Array, rows: int) -> Array:
 def _open(folder: Path, stamp: str) -> OpenTextStore:
     return OpenTextStore(
         mapped_passages(folder),
+        mapped_texts(folder / "id"),
         mapped_numbers(folder / "in_evaluation_split", np.bool_),
         int((folder / "salt").read_text()),
         mapped_numbers(folder / "hashes", np.uint64),

@@ -13,6 +13,9 @@ from f2llm_pipeline.rows.summary import Summary
 
 FORMAT_VERSION = 2
 MANIFESTS = "manifests"
+WORK = ".f2llm-tevatron"
+# It exists while new files take the place of old ones.
+JOURNAL = f"{WORK}/publishing.json"
 CONFIG_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}")
 
 
@@ -50,6 +53,8 @@ class Manifest:
     summary: Summary
     rows_checksum: str
     loadables: list[CardConfig]
+    # For the tables of `mine` and `score`: the teacher, its settings, and what it read.
+    teacher: dict[str, Any] | None = None
 
     @property
     def path(self) -> str:

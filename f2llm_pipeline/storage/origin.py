@@ -22,6 +22,7 @@ class Origin:
     splits: dict[str, str] = field(default_factory=dict)
     may_estimate: bool = False  # a large remote file may be known by its first rows alone
     verbatim: bool = False  # its rows are not cleaned again
+    by_teacher: bool = False  # `files` are the tables that `mine` or `score` wrote
 
     @property
     def is_exact(self) -> bool:

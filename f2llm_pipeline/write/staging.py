@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.plan.planner import Plan
 from f2llm_pipeline.rows.summary import Summary
@@ -120,10 +119,7 @@ class Staging:
             if not (task := self._tasks[len(self._results)]).result_path.exists():
                 return
             if not (result := self._sound_result(task, is_next=True)):
-                raise F2LLMError(
-                    f"Unfinished work in {self.area.folder} was damaged during the build. "
-                    "Check the disk, then run the same command again: the rest is kept."
-                )
+                raise self.area.damage_error()
             self._take_in(task, result)
             self._announce_turn()
 
@@ -135,9 +131,7 @@ class Staging:
     def _take_in(self, task: WriteTask, result: TaskResult) -> None:
         self._results.append(result)
         if isinstance(task, MergeTask):
-            shards = self.files[Stream(task.table)]
-            first = shards.index(task.files[0])
-            shards[first : first + len(task.files)] = result.files
+            task.replace_in(self.files[Stream(task.table)], result)
             return
         for file in result.files:
             if file.is_spill:

@@ -36,6 +36,12 @@ class StagingArea:
     format: str
     for_dataset_folder: bool
 
+    def damage_error(self) -> F2LLMError:
+        return F2LLMError(
+            f"Unfinished work in {self.folder} was damaged during the build. "
+            "Check the disk, then run the same command again: the rest is kept."
+        )
+
 
 @dataclass
 class TaskResult:
@@ -90,8 +96,12 @@ class MergeTask(WriteTask):
     files: tuple[StagedFile, ...]
     columns: pa.Schema
 
+    def replace_in(self, shards: list[StagedFile], merged: TaskResult) -> None:
+        first = shards.index(self.files[0])
+        shards[first : first + len(self.files)] = merged.files
 
-class _TaskOutput:
+
+class TaskOutput:
     def __init__(self, task: WriteTask) -> None:
         self.task, self.result = task, TaskResult()
         self._writers: dict[Stream, FileWriter] = {}
@@ -126,14 +136,14 @@ class _TaskOutput:
 
 def convert_shard(tasks: Sequence[ConvertTask]) -> None:
     """The tasks all read one shard, which is decoded once."""
-    selections, outputs = [task.selection for task in tasks], [_TaskOutput(task) for task in tasks]
+    selections, outputs = [task.selection for task in tasks], [TaskOutput(task) for task in tasks]
     for index, canonical in convert(selections, [output.result.counts for output in outputs]):
         _write_batch(outputs[index], selections[index], canonical)
     for output in outputs:
         output.finish()
 
 
-def _write_batch(output: _TaskOutput, selection: ShardSelection, canonical: pa.Table) -> None:
+def _write_batch(output: TaskOutput, selection: ShardSelection, canonical: pa.Table) -> None:
     schema, in_folder = find_schema(selection.recipe.schema), output.task.area.for_dataset_folder
     rows = schema.view(canonical, selection.recipe)
     if in_folder:
@@ -150,7 +160,7 @@ def _write_batch(output: _TaskOutput, selection: ShardSelection, canonical: pa.T
 
 
 def sort_bucket(task: SortTask) -> None:
-    output = _TaskOutput(task)
+    output = TaskOutput(task)
     for rows in task.bucket.read():
         progress.report(len(rows))
         output.write(_without_repeats(rows, task) if task.unique_key else rows)
@@ -158,7 +168,7 @@ def sort_bucket(task: SortTask) -> None:
 
 
 def merge_files(task: MergeTask) -> None:
-    output = _TaskOutput(task)
+    output = TaskOutput(task)
     for file in task.files:
         shard = pq.ParquetFile(mapped(task.area.folder / file.name))
         for rows in map(shard.read_row_group, range(shard.num_row_groups)):

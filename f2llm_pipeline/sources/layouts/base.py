@@ -32,6 +32,8 @@ class Layout(ABC):
     # Whether a missing score is a hole in scored data, rather than a row that was never scored.
     always_scored = False
     has_negatives: bool
+    # Whether the ids of its table of documents become docids, whatever their column is called.
+    keeps_docids = False
     # How many negatives a row has room for, if each has a column. Reading fewer then saves work.
     negative_columns = 0
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import TEXT, Array, Columns, between, to_matrix
+from f2llm_pipeline.base.arrays import TEXT, Array, Columns, between, ranges_of, to_matrix
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import derive, hash64, hash128
@@ -59,6 +59,7 @@ class GroupedLayout(Layout):
         self.stores = list({s.key: s for layout in layouts for s in layout.stores}.values())
         self.labels = frozenset().union(*(layout.labels for layout in layouts))
         self.passage_parts = set().union(*(layout.passage_parts for layout in layouts))
+        self.keeps_docids = layouts[0].keeps_docids
         self.has_scores = any(layout.has_scores for layout in layouts)
         self.always_scored = all(layout.always_scored for layout in layouts)
         inputs = [[part.layout.fingerprint, part.first_id] for part in parts]
@@ -154,10 +155,7 @@ class GroupedLayout(Layout):
                 (starts[rows], counts[rows, 0]),
                 (starts[rows] + counts[rows, 0], counts[rows, 1]),
             ):
-                places = np.repeat(first - (np.cumsum(count) - count), count) + np.arange(
-                    count.sum()
-                )
-                indices = order[places]
+                indices = order[ranges_of(first, count)]
                 sides.append(
                     (to_matrix(indices, count, ABSENT), to_matrix(scores[indices], count, np.nan))
                 )

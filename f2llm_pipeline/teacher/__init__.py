@@ -1,0 +1,1 @@
+"""Running a teacher model: embedding, searching and scoring. Only this imports PyTorch."""

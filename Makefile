@@ -31,9 +31,9 @@ test-lowest: | $(BIN)/python
 test-install: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/pytest -q tests/install
 
-# Needs PyTorch, which nothing else does.
+# These need PyTorch, which no other test does.
 test-training: $(VENV)/has-test $(VENV)/has-examples $(VENV)/has-trainers
-	$(BIN)/pytest -q tests/training
+	$(BIN)/pytest -q tests/teacher tests/training
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(SUITES)

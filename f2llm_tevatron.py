@@ -25,6 +25,7 @@ from f2llm_pipeline.commands.inspection import Inspection
 from f2llm_pipeline.commands.left_out import LeftOutWarning
 from f2llm_pipeline.commands.push import push
 from f2llm_pipeline.commands.ranks import split_by_rank
+from f2llm_pipeline.commands.retrieval_set import retrieval_set
 from f2llm_pipeline.commands.teach import mine, score
 from f2llm_pipeline.executors import LocalWorkers
 from f2llm_pipeline.plan.job import JobOpener
@@ -52,6 +53,7 @@ __all__ = [
     "load_dataset",
     "mine",
     "push",
+    "retrieval_set",
     "score",
     "split_by_rank",
     "summarize",

@@ -69,6 +69,12 @@ def search(folder, way, queries, documents):
     """What `mine` runs once texts are embedded, and what `mine_hard_negatives` runs with faiss."""
     queries = _vectors(folder, "queries", int(queries)).astype(np.float32)
     documents = _vectors(folder, "documents", int(documents))
+    if way == "floor":  # the products alone, in the blocks that are quickest
+        for start in range(0, len(documents), 4096):
+            block = documents[start : start + 4096].astype(np.float32)
+            for first in range(0, len(queries), 1024):
+                queries[first : first + 1024] @ block.T
+        return
     if way == "faiss":
         import faiss
 
@@ -136,14 +142,16 @@ def teachers(bench):
 def searching(bench):
     folder = bench.folder / "teachers"
     folder.mkdir(parents=True, exist_ok=True)
-    table("Queries × documents", "Ours", "faiss", "Ratio")
+    table("Queries × documents", "Ours", "faiss", "Ratio", "Floor")
     for queries, documents in ((20_000, 200_000), (8192, 1_000_000)):
         _vectors(folder, "queries", queries), _vectors(folder, "documents", documents)
-        ours, other = (
+        ours, other, floor = (
             bench.module("teachers", "search", folder, way, queries, documents)
-            for way in ("ours", "faiss")
+            for way in ("ours", "faiss", "floor")
         )
-        row(f"{queries:,} × {documents:,}", ours, other, f"**{other.seconds / ours.seconds:.2f}×**")
+        ratio, best = (f"{other.seconds / each.seconds:.2f}×" for each in (ours, floor))
+        least = f"{floor.seconds:.1f} s ({best})"
+        row(f"{queries:,} × {documents:,}", ours, other, f"**{ratio}**", least)
 
 
 if __name__ == "__main__":

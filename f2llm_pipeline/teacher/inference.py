@@ -1,7 +1,8 @@
 """Running a loaded teacher, in batches of texts with about the same number of tokens."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -65,28 +66,58 @@ class RunningTeacher:
         return int((lengths > (self.settings.max_length or np.inf)).sum())
 
     def _in_batches(self, run: Any, items: Sequence[Any], lengths: Array, **given: Any) -> Array:
-        # The longest come first, so that a lack of memory shows at once.
-        order, outputs, done = np.argsort(-lengths, kind="stable"), [], 0
-        with self._as_set():
-            while done < len(order):
-                longest = max(1, int(lengths[order[done]]))
-                batch = [
-                    items[n] for n in order[done : done + max(1, self._batch_tokens // longest)]
-                ]
+        def output_of(batch: Array) -> Array:
+            longest = max(1, int(lengths[batch[0]]))
+            if len(batch) == 1 or len(batch) * longest <= self._batch_tokens:
                 try:
-                    output = run(batch, batch_size=len(batch), show_progress_bar=False, **given)
+                    return self._call(run, [items[n] for n in batch], given)
                 except (RuntimeError, MemoryError) as error:
                     self._shrink(error, len(batch), longest)
-                    continue
-                outputs.append(output)
-                done += len(batch)
-                progress.report(len(batch))
+            return np.concatenate([output_of(half) for half in np.array_split(batch, 2)])
+
+        order, batches, done = np.argsort(-lengths, kind="stable"), [], 0
+        while done < len(order):
+            size = max(1, self._batch_tokens // max(1, lengths[order[done]]))
+            batches.append(order[done : done + size])
+            done += size
+        with self._as_set():
+            # The longest go first and alone, so a lack of memory shows at once, and whatever the
+            # tokenizer and the model set up on their first call is done before threads meet.
+            outputs = [output_of(batches[0])]
+            progress.report(len(batches[0]))
+            with self._spreading(len(batches) - 1) as each:
+                for output in each(output_of, batches[1:]):
+                    outputs.append(output)
+                    progress.report(len(output))
         values = np.concatenate(outputs).astype(np.float32)[np.argsort(order)]
         if not np.isfinite(values).all():
             raise F2LLMError(
                 f"{self._teacher.name} gave a value that is not a number. Try --precision float32."
             )
         return np.asarray(values)
+
+    def _call(self, run: Any, batch: list[Any], given: dict[str, Any]) -> Array:
+        import torch
+
+        halves = self.settings.precision == "bfloat16"
+        with torch.autocast(self._model.device.type, torch.bfloat16) if halves else nullcontext():
+            return np.asarray(run(batch, batch_size=len(batch), show_progress_bar=False, **given))
+
+    @contextmanager
+    def _spreading(self, batches: int) -> Iterator[Any]:
+        """A `map` over batches. Cores do more with a batch each than with a part of every batch."""
+        import torch
+
+        cores = torch.get_num_threads()
+        if self._model.device.type != "cpu" or min(cores, batches) < 2:
+            yield map
+            return
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
 
     def _shrink(self, error: Exception, texts: int, tokens: int) -> None:
         said = str(error).lower()
@@ -97,14 +128,12 @@ class RunningTeacher:
                 f"One text of {tokens:,} tokens does not fit the memory of {self._model.device}. "
                 "Lower --max-length, or use another device: finished work is kept."
             ) from None
-        self._batch_tokens = texts // 2 * tokens
+        self._batch_tokens = min(self._batch_tokens, texts * tokens * 3 // 4)
         logger.warning("Out of memory, so batches shrink to %d tokens.", self._batch_tokens)
 
     @contextmanager
     def _as_set(self) -> Iterator[None]:
         """A model that the user loaded is left as it was."""
-        import torch
-
         model = self._model
         with ExitStack() as stack:
             stack.callback(model.train, model.training)
@@ -112,7 +141,6 @@ class RunningTeacher:
                 stack.callback(setattr, model, "max_seq_length", model.max_seq_length)
                 model.max_seq_length = self.settings.max_length
             if self.settings.precision == "bfloat16":
-                stack.enter_context(torch.autocast(model.device.type, torch.bfloat16))
                 for head in score_heads(model) if self._teacher.is_cross_encoder else ():
                     stack.enter_context(head.register_forward_hook(_in_float32))
             yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 
@@ -34,10 +35,9 @@ class Found:
 def search(searches: Searches, documents: Iterable[Array], keep: int, on: OnNumPy) -> Found:
     starts = range(0, len(searches.query_of), on.rows_at_once)
     shortlists = [_Shortlist(searches, slice(at, at + on.rows_at_once), keep, on) for at in starts]
-    for first, block in _growing(documents, 2 * keep):
-        vectors = on.put(block)
-        for shortlist in shortlists:
-            shortlist.offer(vectors, first)
+    with on.spreading(len(shortlists)) as each:
+        for first, block in _growing(documents, 2 * keep):
+            list(each(methodcaller("offer", on.put(block), first), shortlists))
     keys = np.concatenate([shortlist.settle()[:, ::-1] for shortlist in shortlists])
     numbers = np.where(keys != 0, ~keys.astype(np.uint32), np.int64(ABSENT))
     return Found(numbers, _score_of(keys), np.concatenate([each.counts for each in shortlists]))

@@ -1,5 +1,8 @@
 """A bi-encoder's similarity, on the CPU through NumPy or on any device through PyTorch."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,6 +35,16 @@ class OnNumPy:
     def places(self, mask: Any) -> Any:
         return np.flatnonzero(mask)
 
+    @contextmanager
+    def spreading(self, blocks: int) -> Iterator[Any]:
+        """A `map` over blocks of rows. BLAS's threads would idle while scores are compared."""
+        from threadpoolctl import ThreadpoolController
+
+        blas = ThreadpoolController().select(user_api="blas")
+        threads = max((each["num_threads"] for each in blas.info()), default=1)
+        with blas.limit(limits=max(1, threads // blocks)), ThreadPoolExecutor(threads) as pool:
+            yield pool.map
+
 
 class OnTorch(OnNumPy):
     def __init__(self, device: str, similarity: str) -> None:
@@ -57,6 +70,10 @@ class OnTorch(OnNumPy):
 
     def places(self, mask: Any) -> Any:
         return mask.reshape(-1).nonzero()[:, 0]
+
+    @contextmanager
+    def spreading(self, blocks: int) -> Iterator[Any]:
+        yield map
 
 
 def arithmetic(device: str, similarity: str) -> OnNumPy:

@@ -90,3 +90,10 @@ def test_a_build_imports_neither_pandas_nor_datasets(f2llm, tmp_path):
     assert {"pyarrow", "pandas", "datasets", "torch"}.intersection(outcome.stdout.split()) == {
         "pyarrow"
     }
+
+
+def test_without_the_extra_a_teacher_says_how_to_get_it_and_nothing_imports_pytorch(tmp_path):
+    code = "import sys; sys.modules['torch'] = sys.modules['sentence_transformers'] = None\n"
+    command = (sys.executable, "-c", code + "from f2llm_pipeline.cli import main; main()")
+    outcome = ways.process("mine", "sample", teacher="a/b", out=tmp_path / "x", command=command)
+    assert (outcome.returncode, 'pip install ".[teacher]"' in outcome.stderr) == (1, True)

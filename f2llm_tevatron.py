@@ -28,7 +28,7 @@ from f2llm_pipeline.commands.ranks import split_by_rank
 from f2llm_pipeline.commands.retrieval_set import retrieval_set
 from f2llm_pipeline.commands.teach import mine, score
 from f2llm_pipeline.executors import LocalWorkers
-from f2llm_pipeline.plan.job import JobOpener
+from f2llm_pipeline.plan.opening import JobOpener
 from f2llm_pipeline.recipe.documenting import shows_options
 from f2llm_pipeline.recipe.keywords import Options
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME

@@ -1,13 +1,17 @@
 """`mine` and `score` against sentence-transformers. These need the extra `teacher`."""
 
+import ast
+import random
 import sys
+import sysconfig
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.generate import Prose, Shape
 from benchmarks.measure import CLI, row, table
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -17,14 +21,21 @@ RERANKED_ROWS = 500
 DIMENSIONS, KEPT = 384, 100
 
 
+def _documented_functions():
+    """Real texts, since made-up ones have too even a number of tokens for their length."""
+    for path in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")):
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            nodes = () if "site-packages" in path.parts else ast.walk(ast.parse(path.read_bytes()))
+            for node in (each for each in nodes if isinstance(each, ast.FunctionDef)):
+                if (docstring := ast.get_docstring(node)) and len(node.body) > 1:
+                    del node.body[0]
+                    yield docstring.encode(errors="replace").decode(), ast.unparse(node)
+
+
 def _write_data(folder):
-    """Lengths are log-normal: about 20 words a query, and from a line to a page a document."""
-    prose = Prose(Shape(0, seed=2))
-
-    def texts(count, median):
-        return prose.of_words(prose.rng.lognormal(np.log(median), 0.8, count).astype(int) + 4)
-
-    queries, documents = texts(QUERIES, 12), texts(DOCUMENTS, 70)
+    found = list({code: query for query, code in dict(_documented_functions()).items()}.items())
+    codes, docstrings = zip(*random.Random(0).sample(found, DOCUMENTS), strict=True)
+    queries, documents = pa.array(docstrings[:QUERIES]), pa.array(codes)
     folder.mkdir(parents=True, exist_ok=True)
     pairs = pa.table({"query": queries, "positive": documents[:QUERIES]})
     pq.write_table(pairs, folder / "pairs.parquet")

@@ -37,6 +37,7 @@ DEFAULTS = {
     "score_scale": 1,
     "shuffle": False,
     "holdout": 0,
+    "holdout_seed": 42,
     "evaluation_queries": [],
     "max_per_source": "all",
     "dedupe": False,
@@ -137,6 +138,17 @@ def read_owl(folder):
             }
 
 
+def read(folder):
+    if not isinstance(folder, dict):
+        yield from (read_owl if any(folder.glob("scores_*")) else read_f2llm)(folder)
+        return
+    rows = [(label, row) for label, own in sorted(folder.items()) for row in read(own)]
+    all_scored = all("language" in row for _, row in rows)
+    for label, row in rows:
+        row["path"], row["source"] = f"{label}/{row['path']}", f"{label}/{row['source']}"
+        yield {**row, "query_id": f"{label}:{row['query_id']}", "hides_scores": not all_scored}
+
+
 def passes(score, positive_score, threshold):
     if score is None:
         return True
@@ -184,7 +196,11 @@ def convert(row, options):
 
 def as_tevatron(row, options):
     def passage(text, score):
-        scored = {} if score is None else {"score": score * options["score_scale"]}
+        scored = (
+            {}
+            if score is None or row.get("hides_scores")
+            else {"score": score * options["score_scale"]}
+        )
         return {
             "docid": hashlib.md5(text.encode()).hexdigest(),
             "title": "",
@@ -197,7 +213,11 @@ def as_tevatron(row, options):
         "query": row["query"],
         "positive_passages": [passage(*row["positive"])],
         "negative_passages": [passage(*negative) for negative in row["negatives"]],
-        **({"language": row["language"]} if "language" in row else {}),
+        **(
+            {"language": row["language"]}
+            if "language" in row and not row.get("hides_scores")
+            else {}
+        ),
         **({"source": row["source"], "task_type": row["task"]} if options["metadata"] else {}),
     }
 
@@ -205,11 +225,15 @@ def as_tevatron(row, options):
 def build(folder, name, **given):
     """The rows of each split, and the drops by reason."""
     options = {**DEFAULTS, **PRESETS[name], **given}
-    read = read_owl if any(folder.glob("scores_*")) else read_f2llm
     dropped = Counter()
 
-    def by_key(purpose, rows):
-        return sorted(rows, key=lambda r: row_key(purpose, options["seed"], r["path"], r["number"]))
+    def by_key(purpose, rows, seed=options["seed"]):
+        return sorted(rows, key=lambda row: row_key(purpose, seed, row["path"], row["number"]))
+
+    def capped(rows, seed):
+        cap = None if options["max_per_source"] == "all" else options["max_per_source"]
+        groups = ([r for r in rows if r["source"] == s] for s in {row["source"] for row in rows})
+        return [row for group in groups for row in by_key("cap", group, seed)[:cap]]
 
     def keep(rows, kept, reason):
         kept = set(map(id, kept))
@@ -229,14 +253,14 @@ def build(folder, name, **given):
     if options["dedupe"]:
         firsts = {(row["query"], row["positive"][0]): row for row in reversed(rows)}
         rows = keep(rows, firsts.values(), "duplicate")
-    if (cap := options["max_per_source"]) != "all":
-        sources = {row["source"] for row in rows}
-        capped = (by_key("cap", [r for r in rows if r["source"] == s])[:cap] for s in sources)
-        rows = keep(rows, [row for kept in capped for row in kept], "over_source_cap")
-    splits = {}
+    splits, own_seed = {}, options["holdout_seed"]
+    validation = by_key("holdout", capped(rows, own_seed), own_seed)[: options["holdout"]]
+    rows = keep(rows, capped(rows, options["seed"]) + validation, "over_source_cap")
     if options["holdout"]:
-        held = set(map(id, by_key("holdout", rows)[: options["holdout"]]))
+        held = set(map(id, validation))
         splits["validation"] = [row for row in rows if id(row) in held]
+        for row in validation:
+            convert(row, {**options, "seed": own_seed})
         banned = {loosely(row["query"]) for row in splits["validation"]}
         rows = [row for row in rows if id(row) not in held]
         clean = [row for row in rows if loosely(row["query"]) not in banned]
@@ -254,7 +278,8 @@ def build(folder, name, **given):
         rows = keep(rows, sampled, "not_sampled")
     splits["train"] = rows
     for split, members in splits.items():
-        ordered = by_key("shuffle", members) if options["shuffle"] else members
+        seed = own_seed if split == "validation" else options["seed"]
+        ordered = by_key("shuffle", members, seed) if options["shuffle"] else members
         splits[split] = [as_tevatron(row, options) for row in ordered]
     return splits, dict(+dropped)
 
@@ -286,6 +311,9 @@ def in_schema(row, schema, neg_k=7, prompt=None):
         if scored:
             flat |= {"pos_scores": each("score", positives), "neg_scores": each("score", negatives)}
         return flat if prompt is None else {**flat, "prompt": prompt}
+    if schema == "labeled-list":
+        labels = [1] * len(positives) + [0] * len(negatives)
+        return {"query": row["query"], "passages": texts(positives + negatives), "labels": labels}
     if schema == "tevatron-ids":
         return {
             "query_id": row["query_id"],

@@ -24,6 +24,14 @@ class F2LLMError(Exception):
         super().__init__(printable(message))
 
 
+class NoMatchError(F2LLMError):
+    """One value of an option names nothing in a source, though it may in another of a mix."""
+
+    def __init__(self, message: str, option: str = "", value: str = "") -> None:
+        super().__init__(message)
+        self.option, self.value = option, value
+
+
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
     try:

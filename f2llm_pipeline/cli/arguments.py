@@ -51,7 +51,11 @@ class _Parser(argparse.ArgumentParser):
 def _add_source(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("Where the data is")
     group.add_argument(
-        "--source", help="A Hub id, a folder, a file or 'sample'. Default: the config's upstream."
+        "--source",
+        action="append",
+        metavar="[LABEL=]SOURCE",
+        help="A Hub id, a folder, a file or 'sample'. Repeat it to mix several. "
+        "Default: the config's upstream.",
     )
     _add_revision(group)
 

@@ -15,7 +15,8 @@ from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.reports import Report, Section, byte_size
 from f2llm_pipeline.commands import rebuild
 from f2llm_pipeline.executors import Executor, make_executor
-from f2llm_pipeline.plan.job import Job, JobOpener
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.plan.opening import JobOpener
 from f2llm_pipeline.plan.planner import Plan, make_plans, require_a_row
 from f2llm_pipeline.publish.destination import BuildRequest, Destination
 from f2llm_pipeline.publish.folder import Folder
@@ -161,7 +162,7 @@ def _build(
             destination.is_dataset_folder,
             request.job.recipe,
             request.job.writes_scores,
-            request.job.source.form.optional_labels,
+            request.job.source.optional_labels,
             summary,
         )
         for request in requests

@@ -16,9 +16,10 @@ from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.commands.inspection import Inspection
 from f2llm_pipeline.executors import Executor, LocalWorkers
 from f2llm_pipeline.plan.gathering import gather
-from f2llm_pipeline.plan.job import Job, JobOpener
+from f2llm_pipeline.plan.job import Job
 from f2llm_pipeline.plan.ledger import Block, Ledger
 from f2llm_pipeline.plan.lengths import find_tokenizer
+from f2llm_pipeline.plan.opening import JobOpener
 from f2llm_pipeline.plan.planner import decide, needs_of
 from f2llm_pipeline.plan.sampling import bin_labels, bin_of
 from f2llm_pipeline.plan.sizes import estimate_output
@@ -70,8 +71,9 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
     own_threshold = [] if recipe.nv_threshold == "off" else [recipe.nv_threshold]
     passing = PassingNegatives(tuple(sorted({*_THRESHOLDS, *own_threshold})))
     statistics: list[RowStatistic] = [tokens, TaskTypes()]
-    statistics += [passing] if job.source.form.is_scored else []
-    gather(needs_of(job, *statistics), job.cache, executor)
+    files = zip(job.source.files, job.shards, strict=True)
+    scored = [(shards, passing) for file, shards in files if file.form.is_scored]
+    gather([*needs_of(job, *statistics), *scored], job.cache, executor)
 
     ledger, supply = decide(job)
     fits = supply is None or supply.suffices
@@ -89,6 +91,7 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
         layout=job.source.title,
         size=recipe.size,
         fits=fits,
+        shortfall=str(supply.shortfall()) if supply and not fits else None,
         largest_size=supply.largest_size if supply else eligible,
         rows_read=job.source.rows_read,
         rows_eligible=eligible,
@@ -99,7 +102,7 @@ def _inspect(job: Job, executor: Executor) -> Inspection:
         **_lengths(ledger, tokens),
         download_bytes=missing_bytes(files_to_read(needed)),
         output_bytes=asdict(estimate_output(recipe, written)),
-        scores=_scores(ledger, passing) if job.source.form.is_scored else None,
+        scores=_scores(ledger, passing) if scored else None,
         columns=job.source.columns,
         skipped_files=job.source.skipped_files,
         evaluation_files=ledger.evaluation_files(),
@@ -110,7 +113,7 @@ def _sources(ledger: Ledger) -> list[Entry]:
     counts: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(Fate), int))
     for block in ledger.blocks(*Fate):
         if fate := block.file.fate_of_all(ledger.job.recipe):
-            counts[block.file.name, str(block.file.task)][fate] += len(block.rows)
+            counts[block.file.source_name, str(block.file.task)][fate] += len(block.rows)
             continue
         for source, own in block.by_source():
             tasks, fates = own.statistic(TaskTypes()), ledger.fates[own.places]
@@ -163,7 +166,7 @@ def _scores(ledger: Ledger, passing: PassingNegatives) -> Entry:
     rows = negatives = np.zeros(len(passing.thresholds), int)
     with_scores = [fate for fate in Fate if not Fate.VALIDATION < fate <= Fate.MISSING_SCORE]
     judged = 0
-    for block in ledger.blocks(*with_scores):
+    for block in (each for each in ledger.blocks(*with_scores) if each.file.form.is_scored):
         counts = block.statistic(passing).astype(np.int32)
         counts[counts < recipe.min_negatives] = 0
         rows = rows + np.count_nonzero(counts, axis=0)

@@ -29,6 +29,7 @@ class Inspection(Report):
     layout: str
     size: int | str
     fits: bool
+    shortfall: str | None  # what a build would fail with
     largest_size: int
     rows_read: int
     rows_eligible: int
@@ -82,7 +83,7 @@ class Inspection(Report):
     def _size_sentences(self) -> list[str]:
         parquet, jsonl = (byte_size(self.output_bytes[kind]) for kind in ("parquet", "jsonl"))
         return [
-            f"The largest size that fits is {self.largest_size}.",
+            self.shortfall or f"The largest size that fits is {self.largest_size}.",
             f"To download: {byte_size(self.download_bytes)}.",
             f"Estimated output: {parquet} of Parquet, or {jsonl} of JSONL."
             if self.fits

@@ -88,8 +88,12 @@ def refuse_unknown_splits(job: Job, split: object) -> None:
     for term in (term for each in asked if isinstance(each, str) for term in each.split("+")):
         if (name := term.partition("[")[0].strip()) not in (*job.splits, "all"):
             raise F2LLMError(
-                f"There is no split {name!r}, only {' and '.join(job.splits)}. "
-                "holdout=N makes a validation split."
+                f"There is no split {name!r}, only {', '.join(job.splits)}. "
+                + (
+                    "Leave split out for all."
+                    if job.recipe.by_source
+                    else "holdout=N makes a validation split."
+                )
             )
 
 

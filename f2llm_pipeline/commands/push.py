@@ -26,7 +26,7 @@ from f2llm_pipeline.storage.manifest import MANIFESTS, DataFile, Manifest, refus
 _HEAD_MOVED = 412
 # The Hub times out on commits of over about 100 files.
 _FILES_A_COMMIT = 80
-_SHARD = re.compile(r"[\w-]+/[a-z]+-\d{5}-of-\d{5}-[0-9a-f]{8}\.parquet")
+_SHARD = re.compile(r"[\w-]+/[\w.]+-\d{5}-of-\d{5}-[0-9a-f]{8}\.parquet")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.executors import Executor, LocalWorkers, Task, make_executor
 from f2llm_pipeline.formats import suffix_of
-from f2llm_pipeline.plan.job import Job, JobOpener
+from f2llm_pipeline.plan.job import Job
+from f2llm_pipeline.plan.opening import JobOpener
 from f2llm_pipeline.publish.folder import Folder
 from f2llm_pipeline.recipe.documenting import shows
 from f2llm_pipeline.recipe.keywords import MineOptions, ScoreOptions

@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.base.arrays import Array, between, cut_by_weight, text_offsets
-from f2llm_pipeline.base.hashing import row_keys
+from f2llm_pipeline.base.arrays import Array, between, cut_by_weight, ranges_of, text_offsets
+from f2llm_pipeline.base.hashing import derive, row_keys
 from f2llm_pipeline.formats.base import BATCH_BYTES, MAX_ROW_BYTES
 from f2llm_pipeline.plan.shards import Shard
 from f2llm_pipeline.recipe.options import TASKS, NegativeOptions, Recipe
@@ -17,6 +17,7 @@ from f2llm_pipeline.rows.candidates import Candidates
 from f2llm_pipeline.rows.canonical import assemble
 from f2llm_pipeline.rows.counts import Fate, RowCounts, count_fates
 from f2llm_pipeline.rows.negatives import Choice, choose, judge
+from f2llm_pipeline.schemas import find_schema
 from f2llm_pipeline.sources.row_file import RowFile
 
 
@@ -41,8 +42,13 @@ class ShardSelection:
                 yield ShardSelection(part, self.recipe, rows)
 
     def shuffle_keys(self, canonical: pa.Table) -> Array:
-        rows = canonical["row"].to_numpy()
-        return row_keys("shuffle", self.recipe.seed, self.shard.file.path, rows)
+        """One for each row of the schema's view."""
+        keys = row_keys(
+            "shuffle", self.recipe.seed, self.shard.file.path, canonical["row"].to_numpy()
+        )
+        if (lines := find_schema(self.recipe.schema).lines_per_row(canonical)) is None:
+            return keys
+        return derive(keys.repeat(lines), ranges_of(np.ones_like(lines), lines))
 
 
 def convert(
@@ -97,16 +103,10 @@ def _keep(selection: ShardSelection, batch: Candidates, choice: Choice, count: R
         problem = "the plan chose a row near here that is now unusable. Build with a new cache_dir"
         raise selection.shard.file.layout.error(batch.rows[0], problem)
     count.fates = dict(Counter(count.fates) + count_fates(choice.fates[mine]))
-    count.tasks = added_counts(count.tasks, batch.labels["task_type"].take(kept))
-    count.sources = added_counts(count.sources, batch.labels["source"].take(kept))
+    count.add_kept(batch.labels["source"].take(kept), batch.labels["task_type"].take(kept))
     if selection.recipe.neg_k != "all":
         count.short_rows += int((choice.negatives[kept].sum(axis=1) < selection.recipe.neg_k).sum())
     return np.asarray(kept)
-
-
-def added_counts(counts: dict[str, int], labels: pa.Array) -> dict[str, int]:
-    found = {each["values"]: each["counts"] for each in labels.value_counts().to_pylist()}
-    return dict(Counter(counts) + Counter(found))
 
 
 def _bounded_runs(file: RowFile, batch: Candidates, choice: Choice, kept: Array) -> list[Array]:

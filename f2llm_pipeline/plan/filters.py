@@ -6,6 +6,7 @@ from itertools import chain, groupby
 
 import numpy as np
 
+from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.plan.ledger import Ledger
 from f2llm_pipeline.plan.reservoir import Reservoir
@@ -22,10 +23,16 @@ def apply_filters(ledger: Ledger) -> None:
         _decontaminate(ledger)
     if job.recipe.dedupe:
         _drop_duplicates(ledger)
-    if job.recipe.max_per_source != "all":
-        _cap_sources(ledger, job.recipe.max_per_source)
     if job.recipe.holdout:
-        _hold_out(ledger, job.recipe.holdout)
+        # Drawn as if its seed were the only one, so that the other cannot reach it by the cap.
+        _cap_sources(ledger, job.recipe.holdout_seed)
+        validation = _held_out(ledger, job.recipe.holdout)
+        ledger.fates[ledger.fates == Fate.OVER_SOURCE_CAP] = Fate.TRAIN
+        _cap_sources(ledger, job.recipe.seed)
+        ledger.fates[validation] = Fate.VALIDATION
+        _drop_validation_queries(ledger)
+    else:
+        _cap_sources(ledger, job.recipe.seed)
 
 
 def _decontaminate(ledger: Ledger) -> None:
@@ -51,12 +58,14 @@ def _drop_duplicates(ledger: Ledger) -> None:
         ledger.fates[np.delete(np.concatenate(places), firsts)] = Fate.DUPLICATE
 
 
-def _cap_sources(ledger: Ledger, cap: int) -> None:
+def _cap_sources(ledger: Ledger, seed: int) -> None:
+    if (cap := ledger.job.recipe.max_per_source) == "all":
+        return
     reservoirs: dict[str, Reservoir] = defaultdict(partial(Reservoir, cap))
     last_files = {name: file for file in ledger.job.source.files for name in file.sources}
     for file, blocks in groupby(ledger.blocks(), lambda block: block.file):
         for name, block in chain.from_iterable(block.by_source() for block in blocks):
-            reservoirs[name].offer(block.keys("cap"), block.places)
+            reservoirs[name].offer(block.keys("cap", seed), block.places)
             ledger.fates[block.places] = Fate.OVER_SOURCE_CAP
         # Settled as soon as can be, so that few reservoirs are held at once.
         for name in [name for name in reservoirs if last_files[name] is file]:
@@ -65,16 +74,19 @@ def _cap_sources(ledger: Ledger, cap: int) -> None:
         ledger.fates[reservoir.chosen()] = Fate.TRAIN
 
 
-def _hold_out(ledger: Ledger, rows: int) -> None:
+def _held_out(ledger: Ledger, rows: int) -> Array:
     reservoir = Reservoir(rows)
     for block in ledger.blocks():
-        reservoir.offer(block.keys("holdout"), block.places)
+        reservoir.offer(block.keys("holdout", ledger.job.recipe.holdout_seed), block.places)
     if reservoir.offered <= rows:
         raise F2LLMError(
             f"holdout={rows} leaves nothing to train on: the source has {reservoir.offered:,} "
             "eligible rows. Lower holdout."
         )
-    ledger.fates[reservoir.chosen()] = Fate.VALIDATION
+    return reservoir.chosen()
+
+
+def _drop_validation_queries(ledger: Ledger) -> None:
     queries = QueryDigests(punctuation_counts=True)
     held_out = distinct([block.statistic(queries) for block in ledger.blocks(Fate.VALIDATION)])
     for block in ledger.blocks():

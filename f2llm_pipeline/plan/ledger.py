@@ -26,23 +26,26 @@ class Block:
     rows: Array  # in the file
     places: Array  # in the ledger
 
-    def keys(self, purpose: str) -> Array:
-        return row_keys(purpose, self.job.recipe.seed, self.file.path, self.rows)
+    def keys(self, purpose: str, seed: int | None = None) -> Array:
+        seed = self.job.recipe.seed if seed is None else seed
+        return row_keys(purpose, seed, self.file.path, self.rows)
 
     def statistic(self, statistic: RowStatistic) -> Array:
         return np.asarray(statistic.load(self.file, self.job.cache)[self.rows])
 
-    def by_source(self) -> Iterator[tuple[str, "Block"]]:
+    def places_by_source(self) -> Iterator[tuple[str, Array]]:
+        """Each source, with the places of its rows in this block."""
         if len(self.file.sources) == 1:
-            yield self.file.sources[0], self
+            yield self.file.sources[0], np.arange(len(self.rows))
             return
         numbers = self.statistic(SourceNumbers(self.file.sources))
         order = np.argsort(numbers, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            yield (
-                self.file.sources[numbers[own[0]]],
-                replace(self, rows=self.rows[own], places=self.places[own]),
-            )
+            yield self.file.sources[numbers[own[0]]], own
+
+    def by_source(self) -> Iterator[tuple[str, "Block"]]:
+        for source, own in self.places_by_source():
+            yield source, replace(self, rows=self.rows[own], places=self.places[own])
 
 
 class Ledger:

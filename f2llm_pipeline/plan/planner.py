@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import chain, product
 
 import numpy as np
 
+from f2llm_pipeline.base.arrays import Array, between
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.plan.convert import ShardSelection
 from f2llm_pipeline.plan.filters import apply_filters
 from f2llm_pipeline.plan.gathering import Need, gather
 from f2llm_pipeline.plan.job import Job
-from f2llm_pipeline.plan.ledger import Ledger
-from f2llm_pipeline.plan.sampling import Supply, bin_labels, draw
+from f2llm_pipeline.plan.ledger import Block, Ledger
+from f2llm_pipeline.plan.sampling import Supply, bin_labels, sample
 from f2llm_pipeline.plan.statistics import (
     PairDigests,
     QueryDigests,
@@ -23,7 +24,9 @@ from f2llm_pipeline.plan.statistics import (
     TokenCounts,
     Usability,
 )
-from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of
+from f2llm_pipeline.plan.weights import MixSupply, sample_by_weight
+from f2llm_pipeline.recipe.options import Recipe
+from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of, totals
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.sources.row_file import RowFile
 
@@ -45,21 +48,21 @@ class Plan:
 
     def summary(self, counts: Mapping[str, Sequence[RowCounts]]) -> Summary:
         everything = [count for split in counts.values() for count in split]
-        sources, tasks = Counter[str](), Counter[str]()
-        for count in counts["train"]:
-            sources.update(count.sources)
-            tasks.update(count.tasks)
+        training = [
+            count for split, own in counts.items() if split != "validation" for count in own
+        ]
+        sources, tasks, task_types = totals(training)
+        names = self.job.split_of_source
         return Summary(
             rows_read=self.job.source.rows_read,
-            rows_kept=sources.total(),
-            validation_rows=sum(
-                sum(each.sources.values()) for each in counts.get("validation", ())
-            ),
+            rows_kept=sum(sources.values()),
+            validation_rows=sum(totals(counts.get("validation", ()))[0].values()),
             dropped=drops_of(sum((Counter(count.fates) for count in everything), self.fates)),
             short_rows=sum(count.short_rows for count in everything),
             bins=self.bins,
-            sources=dict(+sources),
-            tasks=dict(sorted(tasks.items())),
+            sources=sources,
+            tasks=tasks,
+            task_types={names.get(source, source): task for source, task in task_types.items()},
             columns=self.job.source.columns,
             skipped_files=self.job.source.skipped_files,
             evaluation_files=self.evaluation_files,
@@ -79,15 +82,27 @@ def needs_of(job: Job, *extra: RowStatistic) -> Iterator[Need]:
     for file, shards in zip(job.source.files, job.shards, strict=True):
         own = [SourceNumbers(file.sources)] if len(file.sources) > 1 else []
         yield from ((shards, statistic) for statistic in (*statistics, *own))
+    if job.imitated:
+        yield from needs_of(job.imitated)
 
 
-def decide(job: Job) -> tuple[Ledger, Supply | None]:
+def decide(job: Job) -> tuple[Ledger, Supply | MixSupply | None]:
     """Every row's fate, from statistics that are already gathered."""
+    ledger, size = _eligible(job), job.recipe.size
+    if size == "all":
+        return ledger, None
+    if job.recipe.source_weights:
+        model = _eligible(job.imitated) if job.imitated else None
+        return ledger, sample_by_weight(ledger, size, model)
+    return ledger, sample(ledger, size)
+
+
+def _eligible(job: Job) -> Ledger:
     ledger = Ledger(job)
     _require_rows(ledger)
     apply_filters(ledger)
     _require_rows(ledger)
-    return ledger, None if job.recipe.size == "all" else draw(ledger, job.recipe.size)
+    return ledger
 
 
 def _require_rows(ledger: Ledger) -> None:
@@ -110,20 +125,35 @@ def make_plans(jobs: Sequence[Job], executor: Executor) -> list[Plan]:
     return [_from_ledger(job) if job.recipe.needs_plan else _every_row(job) for job in jobs]
 
 
+def _rows_by_split(job: Job, file: RowFile, fates: Array) -> Iterator[tuple[str, Array]]:
+    training, validation = (
+        np.flatnonzero(fates == fate).astype(np.uint32) for fate in (Fate.TRAIN, Fate.VALIDATION)
+    )
+    yield "validation", validation
+    if not job.recipe.by_source:
+        yield "train", training
+    elif len(training):
+        for source, places in Block(job, file, training, training).places_by_source():
+            yield job.split_of_source[source], training[places]
+
+
+def _recipe_of(job: Job, split: str) -> Recipe:
+    """The validation split's negatives and order come from its own seed too."""
+    return (
+        replace(job.recipe, seed=job.recipe.holdout_seed) if split == "validation" else job.recipe
+    )
+
+
 def _from_ledger(job: Job) -> Plan:
     ledger, supply = decide(job)
     if supply and not supply.suffices:
         raise supply.shortfall()
     selections: dict[str, list[ShardSelection]] = {split: [] for split in job.splits}
-    for shards, fates in zip(job.shards, ledger.by_file(), strict=True):
-        for shard in shards:
-            span = shard.rows
-            for split, fate in job.splits.items():
-                rows = span.start + np.flatnonzero(fates[span.start : span.stop] == fate)
-                if len(rows):
-                    selections[split].append(
-                        ShardSelection(shard, job.recipe, rows.astype(np.uint32))
-                    )
+    for file, shards, fates in zip(job.source.files, job.shards, ledger.by_file(), strict=True):
+        for shard, (split, rows) in product(shards, list(_rows_by_split(job, file, fates))):
+            if len(own := between(rows, shard.rows.start, shard.rows.stop)):
+                selections[split].append(ShardSelection(shard, _recipe_of(job, split), own))
+    selections = {split: each for split, each in selections.items() if each}
     bins = {}
     if supply and job.recipe.length_edges:
         bins = dict(zip(bin_labels(job.recipe.length_edges), supply.quotas, strict=True))
@@ -137,7 +167,8 @@ def _every_row(job: Job) -> Plan:
             fates[fate.name.lower()] += file.rows
     selections: dict[str, list[ShardSelection]] = {split: [] for split in job.splits}
     for shard in chain.from_iterable(job.shards):
-        selections[shard.file.split].append(ShardSelection(shard, job.recipe, None))
+        split = shard.file.split
+        selections[split].append(ShardSelection(shard, _recipe_of(job, split), None))
     return Plan(job, selections, fates)
 
 

@@ -1,7 +1,7 @@
 """Length bins, their quotas, and drawing the sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -59,24 +59,28 @@ class Supply:
         )
 
 
-def draw(ledger: Ledger, size: int) -> Supply:
+def sample(ledger: Ledger, size: int) -> Supply:
     """Keep each bin's quota of smallest keys. If a bin falls short, leave the ledger as it is."""
     recipe = ledger.job.recipe
     reservoirs = [Reservoir(math.ceil(size * share)) for share in recipe.shares]
     for block in ledger.blocks():
-        keys, bins = block.keys("sample"), _bins(block)
+        keys, bins = block.keys("sample"), bins_of(block)
         for number, reservoir in enumerate(reservoirs):
             reservoir.offer(keys[bins == number], block.places[bins == number])
     supply = Supply(recipe, [r.quota for r in reservoirs], [r.offered for r in reservoirs])
     if supply.suffices:
-        ledger.fates[ledger.fates == Fate.TRAIN] = Fate.NOT_SAMPLED
-        for reservoir in reservoirs:
-            ledger.fates[reservoir.chosen()] = Fate.TRAIN
+        keep_chosen(ledger, reservoirs)
     return supply
 
 
-def _bins(block: Block) -> Array:
+def keep_chosen(ledger: Ledger, reservoirs: Iterable[Reservoir]) -> None:
+    ledger.fates[ledger.fates == Fate.TRAIN] = Fate.NOT_SAMPLED
+    for reservoir in reservoirs:
+        ledger.fates[reservoir.chosen()] = Fate.TRAIN
+
+
+def bins_of(block: Block) -> Array:
     recipe, tokenizer = block.job.recipe, block.job.tokenizer
-    if tokenizer is None:
+    if tokenizer is None or not recipe.length_edges:
         return np.zeros(len(block.rows), np.uint8)
     return bin_of(block.statistic(TokenCounts(tokenizer, recipe.max_length)), recipe.length_edges)

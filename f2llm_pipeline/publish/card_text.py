@@ -38,6 +38,8 @@ def _type_of(feature: dict[str, Any]) -> str:
 
 
 def _credit(source: dict[str, Any]) -> str:
+    if "mix" in source:
+        return " ".join(f"**{_plain(k)}**: {_credit(part)}" for k, part in source["mix"].items())
     name = source["name"]
     if name == SAMPLE:
         return "Made from Python's standard library, which is under the PSF License."
@@ -53,8 +55,12 @@ def _credit(source: dict[str, Any]) -> str:
 
 def _rebuild_command(manifest: Manifest) -> str:
     command = f"f2llm-tevatron build --recipe {manifest.path} --out FOLDER"
+    parts = manifest.source.get("mix", {"": manifest.source})
     local_inputs = {
-        " --source SOURCE": manifest.source["name"] is None,
+        **{
+            f" --source {label}{'=' * bool(label)}SOURCE": part["name"] is None
+            for label, part in parts.items()
+        },
         " --tokenizer TOKENIZER": manifest.tokenizer and manifest.tokenizer["local"],
         " --decontaminate FILES": manifest.evaluation_sets,
     }
@@ -112,7 +118,7 @@ def section(manifest: Manifest) -> list[str]:
         _credit(manifest.source),
         "",
     ]
-    for loadable in manifest.loadables:
+    for loadable in (each for each in manifest.loadables if each.names):
         header = (f"Column of `{loadable.names[0]}`", "Type")
         lines += _table(header, ((f["name"], _type_of(f)) for f in loadable.features))
     return [

@@ -8,8 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from f2llm_pipeline import __version__
+from f2llm_pipeline.base.integrity import file_sha256
 from f2llm_pipeline.plan.job import Job
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
+from f2llm_pipeline.schemas.base import Schema
+from f2llm_pipeline.sources.source import Source
 from f2llm_pipeline.storage.manifest import (
     FORMAT_VERSION,
     CardConfig,
@@ -45,6 +48,7 @@ def claimed_globs(config: str, job: Job, format: str) -> list[str]:
             _jsonl_name(config, table) if format == "jsonl" else f"{config}/{table}-*-of-UNKNOWN"
         )
         globs += job.schema.read_by_trainer(config, table) or [usual]
+        globs += filter(None, [job.schema.copy_path(config, table)] * (table in job.splits))
     return globs
 
 
@@ -102,10 +106,18 @@ def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, di
             {split: files[table] for split, table in tables.items()},
         )
 
-    loadables = [card_config("", job.columns, {split: split for split in job.splits})]
+    loadables = [card_config("", job.columns, {split: split for split in staging.plan.selections})]
     for table in job.schema.side_tables:
         columns = table.view(job.no_rows).schema
         loadables.append(card_config(f"_{table.name}", columns, {"train": table.name}))
+    copies = {
+        split: [_copy(job.schema, staged[files[split][0].path], files[split][0].rows, path, staged)]
+        for split in staging.plan.selections
+        if (path := job.schema.copy_path(config, split))
+    }
+    if copies:
+        paths = {split: [copy.path] for split, (copy,) in copies.items()}
+        loadables.append(CardConfig([], [], paths, copies))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         built_with=__version__,
@@ -121,9 +133,31 @@ def describe(staging: Staging, config: str, build_id: str) -> tuple[Manifest, di
     return manifest, staged
 
 
+def _copy(schema: Schema, file: Path, rows: int, path: str, staged: dict[str, Path]) -> DataFile:
+    staged[path] = copy = file.with_suffix(".copy")
+    schema.write_copy(file, copy)
+    size = copy.stat().st_size
+    return DataFile(path, rows, size, size, file_sha256(copy))
+
+
+def _origin_of(source: Source) -> dict[str, Any]:
+    origin = source.origin
+    return {
+        "name": origin.name,
+        "commit": origin.commit,
+        "layout": source.title,
+        "config": origin.config,
+    }
+
+
 def provenance(job: Job) -> dict[str, Any]:
     """Local files are known here by name and content, never by where they are."""
-    recipe, origin = job.recipe.as_dict(), job.source.origin
+    recipe, parts = job.recipe.as_dict(), job.source.parts
+    mix = (
+        {"mix": {label: _origin_of(part) for label, part in parts.items()}}
+        if len(parts) > 1
+        else {}
+    )
     recipe["decontaminate"] = [evaluation.name for evaluation in job.evaluation_sets]
     tokenizer = None
     if used := job.tokenizer:
@@ -131,13 +165,7 @@ def provenance(job: Job) -> dict[str, Any]:
         tokenizer = {"name": recipe["tokenizer"], "revision": used.revision, "local": used.is_local}
     return {
         "recipe": recipe,
-        "source": {
-            "name": origin.name,
-            "commit": origin.commit,
-            "layout": job.source.title,
-            "config": origin.config,
-            "files": [file.version for file in job.source.inputs],
-        },
+        "source": {**_origin_of(job.source), **mix, "files": job.source.versions},
         "tokenizer": tokenizer,
         "evaluation_sets": [{"name": e.name, "sha256": e.fingerprint} for e in job.evaluation_sets],
     }

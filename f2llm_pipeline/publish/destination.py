@@ -30,8 +30,8 @@ class BuildRequest:
 
     @property
     def build_id(self) -> str:
-        origin = self.job.source.origin
-        named = [self.job.preset.name, self.job.recipe.as_dict(), origin.name, origin.commit]
+        origins = [(origin.name, origin.commit) for origin in self.origins]
+        named = [self.job.preset.name, self.job.recipe.as_dict(), origins]
         return digest(self.job.id, self.config, self.format, named)
 
     @property
@@ -44,7 +44,7 @@ class BuildRequest:
 
     @property
     def origins(self) -> list[Origin]:
-        return [self.job.source.origin]
+        return [part.origin for part in self.job.source.parts.values()]
 
 
 class Destination(ABC):

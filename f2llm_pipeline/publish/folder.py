@@ -179,7 +179,7 @@ class Folder(Destination):
         model = next(filter(Path.exists, (self.path / path for path in old_files)), None)
         for path, name in journal["staged"].items():
             if (file := staged / new.build_id / name).exists():
-                (self.path / path).parent.mkdir(exist_ok=True)
+                (self.path / path).parent.mkdir(parents=True, exist_ok=True)
                 if model:
                     shutil.copymode(model, file)
                 disk.move_over(file, self.path / path)

@@ -24,6 +24,8 @@ def _needing_a_folder(requests: Sequence[BuildRequest]) -> str | None:
         return "Several configs need"
     if requests[0].format != "jsonl":
         return "Parquet needs"
+    if job.recipe.by_source:
+        return "by_source needs"
     if len(job.splits) > 1:
         return "The validation split needs"
     tables = job.schema.side_tables

@@ -28,7 +28,7 @@ class Options(_ReadOptions, total=False):
     size: int | Literal["all"]
     """How many rows to sample. Default: all, unless the config sets it."""
     seed: int
-    """The seed of every random choice. Default: 42."""
+    """The seed of every choice for the training rows. Default: 42."""
     tasks: str | Iterable[str]
     """The task types to keep. Default: classification clustering retrieval, unless the config sets
     it. Choices: retrieval, clustering, classification."""
@@ -40,6 +40,11 @@ class Options(_ReadOptions, total=False):
     """The most rows to take from one source. Default: all."""
     holdout: int
     """How many rows go to a validation split. Default: 0."""
+    holdout_seed: int
+    """The seed of the validation split alone. Default: 42."""
+    source_weights: Mapping[str, float | str | Fraction] | str
+    """Each source's share of size, by label, name or glob; or natural; or like:CONFIG. Default:
+    none."""
     length_edges: int | Iterable[int]
     """The token counts at which a new length bin starts. Default: none, unless the config sets
     it."""
@@ -62,7 +67,7 @@ class Options(_ReadOptions, total=False):
     unless the config sets it."""
     schema: str
     """The trainer whose columns the rows get. Default: tevatron. Choices: tevatron, tevatron-ids,
-    sentence-transformers, pylate, flagembedding."""
+    sentence-transformers, pylate, flagembedding, labeled-pair, labeled-list, beir."""
     metadata: bool
     """Adds source and task_type to Tevatron rows."""
     scores: str
@@ -71,6 +76,8 @@ class Options(_ReadOptions, total=False):
     """Multiplies the scores that are written. Default: 1.0."""
     shuffle: bool
     """Puts the rows of all sources in one seeded order."""
+    by_source: bool
+    """Gives a split for each source instead of train."""
 
 
 class ScoreOptions(_ReadOptions, total=False):

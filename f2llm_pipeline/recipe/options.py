@@ -1,10 +1,11 @@
 """Every option, declared once. Flags, keywords and docstrings all come from here."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from fractions import Fraction
 from typing import Any, Literal, TypeVar
 
 from f2llm_pipeline.recipe import parsers as parse
+from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
 from f2llm_pipeline.recipe.traits import SCHEMA_TRAITS, SchemaTraits
 
 MODERNBERT = "answerdotai/ModernBERT-base"
@@ -68,7 +69,7 @@ class SamplingOptions:
     size: int | Literal["all"] = option(
         "all", parse.or_word("all", parse.integer(1)), "How many rows to sample."
     )
-    seed: int = option(42, parse.integer(0), "The seed of every random choice.")
+    seed: int = option(42, parse.integer(0), "The seed of every choice for the training rows.")
     tasks: tuple[str, ...] = option(
         tuple(sorted(TASKS)), parse.set_of(parse.one_of(*TASKS), False), "The task types to keep."
     )
@@ -80,6 +81,12 @@ class SamplingOptions:
         "all", parse.or_word("all", parse.integer(1)), "The most rows to take from one source."
     )
     holdout: int = option(0, parse.integer(0), "How many rows go to a validation split.")
+    holdout_seed: int = option(42, parse.integer(0), "The seed of the validation split alone.")
+    source_weights: tuple[str, ...] = option(
+        (),
+        parse.weights_or_rule(list(PRESET_BY_NAME)),
+        "Each source's share of size, by label, name or glob; or natural; or like:CONFIG.",
+    )
 
 
 @dataclass(frozen=True)
@@ -131,6 +138,7 @@ class OutputOptions:
     )
     score_scale: float = option(1.0, parse.positive(), "Multiplies the scores that are written.")
     shuffle: bool = option(False, parse.FLAG, "Puts the rows of all sources in one seeded order.")
+    by_source: bool = option(False, parse.FLAG, "Gives a split for each source instead of train.")
 
 
 OPTION_GROUPS = (ReadOptions, SamplingOptions, LengthOptions, NegativeOptions, OutputOptions)
@@ -158,7 +166,31 @@ class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, Rea
     def needs_plan(self) -> bool:
         """Whether a row's fate depends on more than the row itself."""
         samples = self.size != "all" or self.max_per_source != "all"
-        return bool(samples or self.dedupe or self.holdout or self.decontaminate)
+        return bool(samples or self.dedupe or self.holdout or self.decontaminate or self.by_source)
+
+    @property
+    def imitated_config(self) -> str | None:
+        """The CONFIG of `source_weights="like:CONFIG"`."""
+        rule = "".join(self.source_weights)
+        return rule.removeprefix("like:") if rule.startswith("like:") and "=" not in rule else None
+
+    @property
+    def imitated(self) -> "Recipe | None":
+        """This recipe with that config's tasks and bins."""
+        if self.imitated_config is None:
+            return None
+        own = PRESET_BY_NAME[self.imitated_config].options
+        return replace(
+            self,
+            source_weights=(),
+            tasks=tuple(task for task in self.tasks if task in own.get("tasks", TASKS)),
+            length_edges=tuple(own.get("length_edges", ())),
+            length_weights=tuple(map(str, own.get("length_weights", [1]))),
+        )
+
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(self.length_edges or (self.imitated and self.imitated.length_edges))
 
     @property
     def score_users(self) -> list[str]:

@@ -144,6 +144,27 @@ def mapping_to(item: Parser) -> Parser:
     return Parser(parse, f"Mapping[str, {item.annotation}]", f"NAME={item.metavar}")
 
 
+def weights_or_rule(configs: Sequence[str]) -> Parser:
+    """Weights by name, as `mapping_to` gives them, or the one word of a rule that finds them."""
+    weights, rules = mapping_to(WEIGHT), ("natural", *(f"like:{name}" for name in configs))
+
+    def parse(value: Any) -> tuple[str, ...]:
+        words = value if isinstance(value, Mapping) else list_of(NAME).parse(value)
+        if isinstance(words, tuple) and len(words) == 1 and words[0] in rules:
+            return words
+        try:
+            pairs = [pair.rpartition("=") for pair in weights.parse(words)]
+        except ValueError:
+            raise ValueError(
+                'a weight of 0 or more for each source, as in NAME=3, or "natural", or '
+                f'"like:CONFIG" with one of {", ".join(configs)}'
+            ) from None
+        return tuple(f"{name}={_weight(weight)}" for name, _, weight in pairs)
+
+    annotation = f"Mapping[str, {WEIGHT.annotation}] | str"
+    return Parser(parse, annotation, weights.metavar)
+
+
 def columns_by_role(roles: Sequence[str]) -> Parser:
     """A dict, or `role=column` strings. Only positives and negatives may have several columns."""
 

@@ -26,6 +26,7 @@ def resolve(preset: Preset, given: Mapping[str, Any], *, on_sample: bool = False
         values.setdefault("min_negatives", 0)
     recipe = Recipe(**values)
     _check_bins(recipe)
+    _check_weights(recipe)
     _check_schema(recipe)
     return recipe
 
@@ -63,8 +64,25 @@ def _check_bins(recipe: Recipe) -> None:
         )
 
 
+def _check_weights(recipe: Recipe) -> None:
+    if not recipe.source_weights:
+        return
+    if recipe.size == "all":
+        raise F2LLMError('source_weights cannot apply with size="all". Give a size.')
+    if all(pair.endswith("=0") for pair in recipe.source_weights):
+        raise F2LLMError("source_weights are all 0. Give one source a weight above 0.")
+    if imitated := recipe.imitated:
+        _check_bins(imitated)
+        if not imitated.tasks:
+            raise F2LLMError(
+                f"{recipe.imitated_config} has only retrieval rows. Add that to tasks."
+            )
+
+
 def _check_schema(recipe: Recipe) -> None:
     schema, traits = f'schema="{recipe.schema}"', recipe.traits
+    if recipe.by_source and traits.divides_by_source:
+        raise F2LLMError(f"A folder of {schema} already has a file a source. Leave by_source out.")
     if traits.fixed_width and recipe.neg_k == "all":
         raise F2LLMError(f'{schema} has a fixed width, so neg_k="all" cannot apply. Give a number.')
     if traits.fixed_width and recipe.neg_k and not recipe.min_negatives:

@@ -17,6 +17,8 @@ class SchemaTraits:
     needs_scores: bool = False
     # The file formats that its trainer reads, the default first.
     formats: tuple[str, ...] = ("parquet", "jsonl")
+    # Its folders have a file for each source without being asked.
+    divides_by_source: bool = False
 
 
 SCHEMA_TRAITS = {
@@ -24,5 +26,8 @@ SCHEMA_TRAITS = {
     "tevatron-ids": SchemaTraits(has_ids=True, holds_scores=False),
     "sentence-transformers": SchemaTraits(fixed_width=True),
     "pylate": SchemaTraits(fixed_width=True, needs_scores=True),
-    "flagembedding": SchemaTraits(has_prompts=True, formats=("jsonl",)),
+    "flagembedding": SchemaTraits(has_prompts=True, formats=("jsonl",), divides_by_source=True),
+    "labeled-pair": SchemaTraits(holds_scores=False),
+    "labeled-list": SchemaTraits(holds_scores=False),
+    "beir": SchemaTraits(has_ids=True, holds_scores=False, formats=("jsonl",)),
 }

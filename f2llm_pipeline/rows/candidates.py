@@ -49,11 +49,11 @@ class Passages:
         )
         return Passages(self.text.take(indices), self.sketches[indices], docid, title)
 
-    def with_ids_under(self, sources: pa.Array) -> "Passages":
-        """Own docids with each passage's source in front."""
+    def with_ids_under(self, prefixes: pa.Array) -> "Passages":
+        """Own docids with a prefix for each passage."""
         if self.docid is None:
             return self
-        docid = pc.binary_join_element_wise(sources, self.docid, pa.scalar(":", TEXT))
+        docid = pc.binary_join_element_wise(prefixes, self.docid, pa.scalar(":", TEXT))
         return replace(self, docid=docid)
 
     def named_ids(self) -> pa.Array:
@@ -82,4 +82,4 @@ class Candidates:
     labels: dict[str, pa.Array] = field(default_factory=dict)
     dropped: dict[Fate, Array] = field(default_factory=dict)  # masks over the rows
     verbatim: bool = False  # empty and repeated texts stay
-    ids_need_source: bool = False  # docids are unique only within a source
+    docid_prefixes: pa.Array | None = None  # for each row, if docids need one to be unique

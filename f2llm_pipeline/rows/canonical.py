@@ -40,9 +40,8 @@ def assemble(batch: Candidates, choice: Choice, kept: Array, recipe: Recipe) -> 
         ("negatives", batch.negatives, batch.negative_scores, choice.negatives[kept]),
     ):
         passages, counts = batch.passages.take(indices[kept][chosen]), chosen.sum(axis=1)
-        if batch.ids_need_source:
-            sources = columns["source"].take(np.repeat(np.arange(len(kept)), counts))
-            passages = passages.with_ids_under(sources)
+        if batch.docid_prefixes is not None:
+            passages = passages.with_ids_under(batch.docid_prefixes.take(np.repeat(kept, counts)))
         fields = _passage_fields(passages, recipe)
         if scored and scores is not None:
             fields.append(pa.array(scores[kept][chosen] * recipe.score_scale))

@@ -1,10 +1,13 @@
 """What becomes of each row, and counting that."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from f2llm_pipeline.base.arrays import Array
 
@@ -45,5 +48,28 @@ class RowCounts:
 
     fates: dict[str, int] = field(default_factory=dict)
     short_rows: int = 0
-    tasks: dict[str, int] = field(default_factory=dict)
-    sources: dict[str, int] = field(default_factory=dict)
+    kept: dict[str, dict[str, int]] = field(default_factory=dict)  # by source, then by task type
+
+    def add_kept(self, sources: pa.Array, tasks: pa.Array) -> None:
+        for task in tasks.unique().to_pylist():
+            for found in sources.filter(pc.equal(tasks, task)).value_counts().to_pylist():
+                own = self.kept.setdefault(found["values"], {})
+                own[task] = own.get(task, 0) + found["counts"]
+
+
+def totals(counts: Iterable[RowCounts]) -> tuple[dict[str, int], dict[str, int], dict[str, str]]:
+    """The rows of each source and of each task type, and each source's task type.
+
+    A source of several types is not retrieval, since some of its rows must not share negatives.
+    """
+    kept: dict[str, Counter[str]] = defaultdict(Counter)
+    for source, tasks in (each for count in counts for each in count.kept.items()):
+        kept[source].update(tasks)
+    return (
+        {source: tasks.total() for source, tasks in kept.items()},
+        dict(sorted(sum(kept.values(), Counter[str]()).items())),
+        {
+            source: min(tasks, key=lambda task: (task == "retrieval", task))
+            for source, tasks in kept.items()
+        },
+    )

@@ -1,6 +1,6 @@
 """The counts that a build or a load reports."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +57,8 @@ class Summary(Report):
     sources: dict[str, int]
     # Training rows by task type. Only retrieval rows may meet in-batch negatives.
     tasks: dict[str, int]
+    # The task type of each source or, under `by_source`, of each source's split.
+    task_types: dict[str, str]
     # The columns that took each role, and those that are `unused`.
     columns: dict[str, list[str]]
     # Why each was left out, by path.
@@ -67,6 +69,10 @@ class Summary(Report):
     def sections(self) -> list[Section]:
         rows = fate_rows(self.rows_read, self.dropped, self.validation_rows, self.rows_kept)
         rows += [(f"  with {label} query tokens", count) for label, count in self.bins.items()]
+        labels = Counter[str]()
+        for source, count in self.sources.items():
+            labels[source.partition("/")[0]] += count * ("/" in source)
+        rows += [(f"  from {label}", count) for label, count in (+labels).items()]
         if self.tasks.keys() - {"retrieval"}:
             rows += [(f"  for {task}", count) for task, count in self.tasks.items()]
         rows.append(("  with fewer than neg_k negatives", self.short_rows))

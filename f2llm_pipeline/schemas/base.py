@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
-from f2llm_pipeline.base.arrays import Columns, columns_of
+from f2llm_pipeline.base.arrays import Array, Columns, columns_of
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.schemas.training import BuiltConfig
 
@@ -55,6 +56,17 @@ class Schema(ABC):
     def read_by_trainer(self, config: str, table: str) -> list[str]:
         """Globs for all that the trainer would take for the table, if it ignores the card."""
         return []
+
+    def copy_path(self, config: str, split: str) -> str | None:
+        """Where a split goes once more, if the trainer's format cannot load beside the others."""
+        return None
+
+    def write_copy(self, jsonl: Path, copy: Path) -> None:
+        raise NotImplementedError
+
+    def lines_per_row(self, canonical: pa.Table) -> Array | None:
+        """How many rows of the view each canonical row becomes, if not one."""
+        return None
 
     def view(self, canonical: pa.Table, recipe: Recipe) -> pa.Table:
         return pa.table(self.columns(columns_of(canonical), recipe))

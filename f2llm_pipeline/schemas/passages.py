@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import Columns, list_lengths, to_lists
+from f2llm_pipeline.base.arrays import Array, Columns, list_lengths, to_lists
 from f2llm_pipeline.recipe.options import Recipe
+
+_SIDES = ("positives", "negatives")
 
 
 def is_scored(rows: Columns) -> bool:
@@ -46,3 +48,20 @@ def fixed_width(rows: Columns, recipe: Recipe) -> pa.Array:
     indices = np.column_stack([first_positive, cycled])
     passages = pa.concat_arrays([positives, negatives]).take(indices.ravel())
     return to_lists(passages, np.full(len(indices), indices.shape[1]))
+
+
+def passage_counts(rows: Columns | pa.Table) -> Array:
+    return np.asarray(pc.add(*(pc.list_value_length(rows[side]) for side in _SIDES)), np.int64)
+
+
+def labelled(rows: Columns) -> tuple[pa.Array, pa.Array, Array]:
+    """Row after row, its positives and then its negatives; their labels; and the row of each."""
+    passages = pa.concat_arrays([rows[side].flatten() for side in _SIDES])
+    lengths = [list_lengths(rows[side]) for side in _SIDES]
+    owners = np.concatenate([np.repeat(np.arange(len(own)), own) for own in lengths])
+    order = np.argsort(owners, kind="stable")
+    return (
+        passages.take(order),
+        pa.array((order < lengths[0].sum()).astype(np.int64)),
+        owners[order],
+    )

@@ -15,6 +15,14 @@ from f2llm_pipeline.schemas.training import (
     python_command,
 )
 
+# None of its own losses takes several negatives without taking the batch's too.
+_OWN_NEGATIVES = """\
+class OwnNegatives(losses.MultipleNegativesRankingLoss):
+    def compute_loss_from_embeddings(self, embeddings, labels):
+        import torch
+        scores = [st.util.pairwise_cos_sim(embeddings[0], each) for each in embeddings[1:]]
+        return -(self.scale * torch.stack(scores)).log_softmax(0)[0].mean()"""
+
 
 class SentenceTransformers(Schema):
     def columns(self, rows: Columns, recipe: Recipe) -> Columns:
@@ -43,9 +51,17 @@ class SentenceTransformers(Schema):
         setup.append("loss = losses.MultipleNegativesRankingLoss(model)")
         if not built.labelled_rows:
             return python_command(built, setup)
+        if built.recipe.by_source:
+            apart = [name for name, task in built.summary.task_types.items() if task != "retrieval"]
+            setup += [
+                _OWN_NEGATIVES,
+                f"apart = {apart}  # classification and clustering",
+                "loss = {name: OwnNegatives(model) if name in apart else loss for name in rows}",
+            ]
+            return python_command(built, setup)
         steps = f"per_device_train_batch_size=1, gradient_accumulation_steps={ROWS_A_STEP}"
         setup += [
-            *one_row_a_step(built),
+            *one_row_a_step(built, "--by-source"),
             f"args = st.SentenceTransformerTrainingArguments({steps})",
         ]
         return python_command(built, setup, "args=args")

@@ -21,6 +21,8 @@ def tevatron_command(built: BuiltConfig, distils: bool, *corpus: str) -> str:
     data: list[object] = ["--dataset_name", built.location, "--dataset_config", built.name]
     if not built.is_folder:
         data = ["--dataset_name", "json", "--dataset_path", built.location]
+    if built.recipe.by_source:
+        data += ["--dataset_split", "+".join(built.splits)]
     # Distillation compares each query with its own passages only.
     alone = bool(built.labelled_rows) and not distils
     return shell_command(

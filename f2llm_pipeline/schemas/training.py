@@ -31,6 +31,11 @@ class BuiltConfig:
         return os.path.join(os.curdir, self.out)
 
     @property
+    def splits(self) -> list[str]:
+        """Those to train on."""
+        return list(self.summary.task_types) if self.recipe.by_source else ["train"]
+
+    @property
     def labelled_rows(self) -> int:
         """Rows whose positive is a label or a cluster, which other rows of a batch may share."""
         return self.summary.rows_kept - self.summary.tasks.get("retrieval", 0)
@@ -51,25 +56,42 @@ def length_flags(built: BuiltConfig) -> list[object]:
     return [*lengths, "--train_group_size", built.group_size]
 
 
-def one_row_a_step(built: BuiltConfig) -> list[str]:
+def one_row_a_step(built: BuiltConfig, remedy: str = "--tasks retrieval") -> list[str]:
     return [
         f"# {built.labelled_rows:,} classification or clustering rows must not meet in-batch",
         "# negatives, so each step takes one row, on one GPU.",
-        "# For whole batches, build with --tasks retrieval.",
+        f"# For whole batches, build with {remedy}.",
     ]
 
 
-def python_command(built: BuiltConfig, setup: list[str], *arguments: str) -> str:
+def python_command(
+    built: BuiltConfig,
+    setup: list[str],
+    *arguments: str,
+    trainer: str = "SentenceTransformerTrainer",
+) -> str:
     where = f"{built.location!r}, {built.name!r}"
     if not built.is_folder:
         where = f"'json', data_files={built.location!r}"
+    loading = [f"rows = datasets.load_dataset({where}, split='train')"]
+    if built.recipe.by_source:
+        loading = [f"rows = datasets.load_dataset({where})", "rows.pop('validation', None)"]
     given = ", ".join(["model", "train_dataset=rows", "loss=loss", *arguments])
     return "\n".join(
         [
             "import datasets, sentence_transformers as st",
+            *loading,
             *setup,
-            f"rows = datasets.load_dataset({where}, split='train')",
-            f"trainer = st.SentenceTransformerTrainer({given})",
+            f"trainer = st.{trainer}({given})",
             "trainer.train()",
         ]
     )
+
+
+def reranker_command(built: BuiltConfig, loss: str) -> str:
+    setup = [
+        "from sentence_transformers.cross_encoder import losses",
+        "model = st.CrossEncoder(MODEL, num_labels=1)",
+        f"loss = losses.{loss}(model)",
+    ]
+    return python_command(built, setup, trainer="CrossEncoderTrainer")

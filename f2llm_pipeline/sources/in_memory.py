@@ -56,7 +56,7 @@ def _as_file(name: str, data: Any, cache: Cache) -> SourceFile:
 
 def in_memory_origin(data: Any, cache: Cache) -> Origin:
     """A `DatasetDict` is like a folder with a file for each split."""
-    has_splits = isinstance(data, Mapping) and all(hasattr(v, "with_format") for v in data.values())
+    has_splits = isinstance(data, Mapping) and hasattr(data, "with_format")
     splits = sorted(data.items()) if has_splits else [("train", data)]
     try:
         return Origin(None, None, None, [_as_file(str(k), rows, cache) for k, rows in splits])

@@ -19,7 +19,7 @@ from f2llm_pipeline.storage.manifest import JOURNAL, MANIFESTS, read_manifests
 from f2llm_pipeline.storage.origin import Origin
 from f2llm_pipeline.storage.sample import sample_folder
 
-# `Sized` stands for a Dataset, a DatasetDict, a DataFrame or an Arrow table.
+# `Sized` stands for a Dataset, a DatasetDict, a DataFrame, an Arrow table, or several sources.
 SourceName = str | os.PathLike[str] | Sized | None
 # Likely to be data, so their being left out is reported.
 UNREAD_SUFFIXES = (

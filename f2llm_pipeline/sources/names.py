@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError, NoMatchError
 from f2llm_pipeline.formats import without_suffix
 from f2llm_pipeline.schemas.flagembedding import NO_IN_BATCH
 
@@ -149,4 +149,22 @@ class FileNames:
         }
         known = sorted(own.union(row_sources))
         shown = ", ".join(known[:70]) + (", …" if len(known) > 70 else "")
-        return F2LLMError(f"{option}: {pattern!r} matches nothing. The source has: {shown}.")
+        message = f"{option}: {pattern!r} matches nothing. The source has: {shown}."
+        return NoMatchError(message, option, pattern)
+
+
+def split_names(sources: Iterable[str], reserved: Iterable[str]) -> dict[str, str]:
+    """A name for each source that `datasets` takes for a split, and a disk for a file."""
+    taken, names = {"all", "validation", *reserved}, {}
+    plain = {
+        source: ".".join(re.sub(r"\W", "_", part) or "_" for part in re.split(r"[/.]", source[:60]))
+        for source in sources
+    }
+    # A source whose name needs no change keeps it.
+    for source in sorted(plain, key=lambda source: (plain[source] != source, source)):
+        name = plain[source]
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        names[source] = name
+    return dict(sorted(names.items()))

@@ -44,14 +44,26 @@ class RowFile:
     name: str  # the source that its rows belong to, unless they name their own
     first_id: int  # the position of its first row in the whole source
     task: str | None  # of all its rows; otherwise each row tells its own
-    sources: tuple[str, ...]  # that its rows belong to
+    own_sources: tuple[str, ...]  # that its rows belong to
     excluded_sources: tuple[str, ...]
     is_marked: bool  # as having no in-batch negatives
     split: str
+    label: str = ""  # in a mix, where it goes before its path, its sources and its ids
+
+    def _labelled(self, name: str) -> str:
+        return f"{self.label}/{name}" if self.label else name
 
     @property
     def path(self) -> str:
-        return self.layout.path
+        return self._labelled(self.layout.path)
+
+    @property
+    def source_name(self) -> str:
+        return self._labelled(self.name)
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(map(self._labelled, self.own_sources))
 
     @cached_property
     def rows(self) -> int:
@@ -66,18 +78,22 @@ class RowFile:
             form,
             self.task,
             self.is_marked,
-            self.sources,
+            self.own_sources,
             self.excluded_sources,
         ]
 
     @cached_property
     def identity(self) -> str:
         """All that decides what `read` yields."""
-        return digest(self.fingerprint, repr(self.form), self.name, self.first_id, self.split)
+        return digest(
+            self.fingerprint, repr(self.form), self.name, self.first_id, self.split, self.label
+        )
 
-    @property
-    def prefixes_docids(self) -> bool:
-        return self.form.id_style is IdStyle.WITH_SOURCE
+    def docid_prefixes(self, sources: pa.Array) -> pa.Array | None:
+        if self.form.id_style is IdStyle.WITH_SOURCE:
+            return sources
+        is_needed = self.label and self.layout.has_own_docids
+        return repeated(self.label, len(sources)) if is_needed else None
 
     def fate_of_all(self, recipe: Recipe) -> Fate | None:
         """Why every row is dropped, where that is known without reading one."""
@@ -94,8 +110,8 @@ class RowFile:
                 )
             }
             if self.excluded_sources:
-                excluded = pc.is_in(labels["source"], pa.array(self.excluded_sources, TEXT))
-                dropped[Fate.EXCLUDED_SOURCE] = to_mask(excluded)
+                excluded = pa.array(map(self._labelled, self.excluded_sources), TEXT)
+                dropped[Fate.EXCLUDED_SOURCE] = to_mask(pc.is_in(labels["source"], excluded))
             if self.form.is_scored and batch.positive_scores is None:
                 above, below = (
                     np.full(each.shape, np.nan) for each in (batch.positives, batch.negatives)
@@ -109,7 +125,7 @@ class RowFile:
                 labels=labels,
                 dropped=dropped,
                 verbatim=self.form.verbatim,
-                ids_need_source=self.prefixes_docids,
+                docid_prefixes=self.docid_prefixes(labels["source"]),
             )
 
     def _refuse_unscored(self, batch: Candidates) -> None:
@@ -127,6 +143,9 @@ class RowFile:
             "source": source,
             "task_type": self._tasks(batch),
         }
+        for name, separator in (("query_id", ":"), ("source", "/")) if self.label else ():
+            parts = (pa.scalar(self.label, TEXT), labels[name], pa.scalar(separator, TEXT))
+            labels[name] = pc.binary_join_element_wise(*parts)
         for name in self.form.optional_labels:
             usual = "normal" if name == "type" else ""
             stated = batch.labels.get(name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from f2llm_pipeline.base.cache import Cache
-from f2llm_pipeline.base.errors import F2LLMError
+from f2llm_pipeline.base.errors import F2LLMError, NoMatchError
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.recipe.options import ReadOptions, Recipe
 from f2llm_pipeline.sources.f2llm_tasks import f2llm_task
@@ -33,8 +33,17 @@ class Source:
     dropped: dict[str, int]
 
     @property
-    def form(self) -> RowForm:
-        return self.files[0].form
+    def parts(self) -> Mapping[str, "Source"]:
+        """By label, if it is a mix."""
+        return {"": self}
+
+    @property
+    def optional_labels(self) -> tuple[str, ...]:
+        return self.files[0].form.optional_labels
+
+    @property
+    def versions(self) -> list[dict[str, str | int]]:
+        return [file.version for file in self.inputs]
 
     @property
     def title(self) -> str:
@@ -73,7 +82,12 @@ def open_source(origin: Origin, recipe: Recipe, cache: Cache, executor: Executor
     refuse_merging_configs(origin, selection.layouts, selector.names, recipe.include)
     _keep_docids(origin, selection, recipe)
     parts = _grouped(
-        _named(selection, selector, recipe), selection, origin.splits, recipe, cache, executor
+        _named(origin, selection, selector, recipe),
+        selection,
+        origin.splits,
+        recipe,
+        cache,
+        executor,
     )
 
     surveys = Surveys([(part.layout, part.name) for part in parts], origin.verbatim, cache)
@@ -156,13 +170,17 @@ def _refuse_unused_choices(layouts: Sequence[InlineLayout], recipe: Recipe) -> N
             if not any(
                 f"{n}.".startswith(f"{pattern}.") or fnmatchcase(n, pattern) for n in fields
             ):
-                raise F2LLMError(
+                raise NoMatchError(
                     f"columns gives {role} the column {pattern!r}, which no file has. "
-                    f"The columns are: {', '.join(sorted(fields)[:40])}."
+                    f"The columns are: {', '.join(sorted(fields)[:40])}.",
+                    "columns",
+                    f"{role}={pattern}",
                 )
 
 
-def _named(selection: Selection, selector: FileSelector, recipe: Recipe) -> list[_Named]:
+def _named(
+    origin: Origin, selection: Selection, selector: FileSelector, recipe: Recipe
+) -> list[_Named]:
     overrides: dict[str, str] = {}
     for pattern, _, task in (pair.rpartition("=") for pair in recipe.task_types):
         if not (paths := selector.names.matching(pattern)):
@@ -175,6 +193,7 @@ def _named(selection: Selection, selector: FileSelector, recipe: Recipe) -> list
         path = layout.path
         name = table_name(path) if layout.stores else selector.names.sources[path]
         known = f2llm_task(name) if layout.title == "F2LLM" else None
+        name, known = origin.sources.get(path, (name, known))
         named.append(_Named(layout, name, first_ids[path], overrides.get(path, known)))
     return named
 
@@ -221,10 +240,11 @@ def _uses_scores(parts: Sequence[_Named], surveys: Sequence[Survey], recipe: Rec
         )
     if not any(part.layout.has_scores for part in parts):
         layout = parts[0].layout
-        raise F2LLMError(
+        raise NoMatchError(
             f"{' and '.join(recipe.score_users)} needs teacher scores, and {layout.path} "
             f"({layout.title} data) has none. Use a scored source, or change the option"
-            + (' to "off".' if recipe.nv_threshold != "off" else ".")
+            + (' to "off".' if recipe.nv_threshold != "off" else "."),
+            "nv_threshold" * (recipe.nv_threshold != "off"),
         )
     return True
 

@@ -4,7 +4,7 @@ import glob
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import huggingface_hub
@@ -28,6 +28,7 @@ class StoredConfig:
     preset: Preset
     recipe: Mapping[str, Any]
     splits: dict[str, str]  # of each file, in the order of the rows
+    sources: dict[str, tuple[str, str | None]] = field(default_factory=dict)
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options that leave its rows as they are, with the user's laid over them."""
@@ -42,6 +43,7 @@ class StoredConfig:
             del options["min_negatives"]
         return options | {
             "metadata": traits.has_ids and self.recipe.get("metadata", False),
+            "by_source": bool(self.sources) and not traits.divides_by_source,
             **given,
         }
 
@@ -55,6 +57,7 @@ class StoredConfig:
             other_files=[],
             config=self.names[0],
             splits=self.splits,
+            sources=self.sources,
             verbatim=verbatim,
         )
 
@@ -94,15 +97,21 @@ def stored_configs(origin: Origin) -> list[StoredConfig]:
 
 
 def _from_manifest(manifest: Manifest) -> StoredConfig:
+    rows, *others = manifest.loadables
+    tables = {file.path: split for split, files in rows.files.items() for file in files}
     splits = {
-        file.path: split
-        for loadable in manifest.loadables
-        for split, files in loadable.files.items()
-        for file in files
+        path: "validation" if name == "validation" else "train" for path, name in tables.items()
     }
-    return StoredConfig(
-        manifest.loadables[0].names, find_preset(manifest.preset), manifest.recipe, splits
+    side_files = (
+        f for each in others if each.names for files in each.files.values() for f in files
     )
+    sources = {
+        path: (name, None if manifest.recipe["metadata"] else manifest.summary.task_types[name])
+        for path, name in tables.items()
+        if manifest.recipe.get("by_source") and name != "validation"
+    }
+    splits |= {file.path: "train" for file in side_files}
+    return StoredConfig(rows.names, find_preset(manifest.preset), manifest.recipe, splits, sources)
 
 
 def pick_stored(origin: Origin, name: str | None, include: Sequence[str]) -> StoredConfig | None:

@@ -93,6 +93,7 @@ class TextStore:
         self.bytes = sum(sum(table.index.group_bytes) for table in tables)
         others = f" (and {len(tables) - 1} more)" if len(tables) > 1 else ""
         self.description = tables[0].file.path + others
+        self.has_docids = parts[0].id == "docid"
         self.has_titles = any(table.holds("title") for table in tables)
         files = [table.file.fingerprint for table in tables]
         self._folder = cache.path("text_stores", self.role, self._options.instruction, files)

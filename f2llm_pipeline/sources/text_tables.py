@@ -35,7 +35,8 @@ def as_text_table(table: Table) -> TextTable | None:
         return TextTable(table, "document", document_id, text)
     if bare_id := first("_id", "id"):  # BEIR's two tables differ only in their names
         name = "/".join(table.file.path.lower().split("/")[-2:])
-        is_queries = "quer" in name.rpartition("/")[2] or name.startswith("quer")
+        own = name.rpartition("/")[2]
+        is_queries = "quer" in own or (name.startswith("quer") and "corpus" not in own)
         return TextTable(table, "query" if is_queries else "document", bare_id, text)
     return None
 

@@ -30,7 +30,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class CardConfig:
-    """What stock `load_dataset` sees as one config, under each of these names."""
+    """What stock `load_dataset` sees as one config, under each of these names, if it has any."""
 
     names: list[str]
     features: list[dict[str, Any]]
@@ -107,6 +107,9 @@ class Manifest:
 def _migrated(kept: dict[str, Any]) -> dict[str, Any]:
     if kept["format_version"] < 2:
         kept["summary"] |= {"tasks": {}, "columns": {}, "skipped_files": {}, "evaluation_files": {}}
+        kept["summary"]["task_types"] = {}
+        if kept["recipe"]["holdout"]:  # one seed drew both splits
+            kept["recipe"]["holdout_seed"] = kept["recipe"]["seed"]
     return {**kept, "format_version": FORMAT_VERSION}
 
 

@@ -20,6 +20,8 @@ class Origin:
     # If `files` are those of one stored config: its name, and the split of each.
     config: str | None = None
     splits: dict[str, str] = field(default_factory=dict)
+    # If it has a split for each source: that source's name and task type, for each file.
+    sources: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     may_estimate: bool = False  # a large remote file may be known by its first rows alone
     verbatim: bool = False  # its rows are not cleaned again
     by_teacher: bool = False  # `files` are the tables that `mine` or `score` wrote

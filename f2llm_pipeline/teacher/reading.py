@@ -65,7 +65,7 @@ class Reading:
                     pool = opened.documents(file.layout.keeps_docids)
                     wanted = np.flatnonzero((pool.sketches != 0) & ~opened.in_evaluation_split)
                     for part in np.array_split(wanted, 1 + len(wanted) // BATCH_ROWS):
-                        prefixes = repeated(file.name, len(part)) if file.prefixes_docids else None
+                        prefixes = file.docid_prefixes(repeated(file.source_name, len(part)))
                         yield Mentions(pool, part, prefixes)
 
     def row_mentions(self) -> Iterator[Mentions]:
@@ -91,7 +91,7 @@ class Reading:
         return Mentions(
             batch.passages,
             np.hstack([batch.positives, batch.negatives])[wanted],
-            batch.labels["source"].take(lines) if batch.ids_need_source else None,
+            None if batch.docid_prefixes is None else batch.docid_prefixes.take(lines),
             {
                 name: each.filter(kept)
                 for name, each in {"query": batch.query, **batch.labels}.items()

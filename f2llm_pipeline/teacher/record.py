@@ -12,6 +12,7 @@ from f2llm_pipeline.base.reports import ReportTable, Section
 from f2llm_pipeline.publish.describe import card_features, data_files, provenance, shard_pattern
 from f2llm_pipeline.publish.destination import BuildRequest
 from f2llm_pipeline.recipe.teacher_options import SCORE_OPTIONS
+from f2llm_pipeline.rows.counts import totals
 from f2llm_pipeline.rows.summary import Summary, fate_rows, guess_tables
 from f2llm_pipeline.sources.corpus import Corpus
 from f2llm_pipeline.storage.manifest import FORMAT_VERSION, CardConfig, Manifest, content_digest
@@ -80,24 +81,23 @@ class TeacherSummary(Summary):
 
 
 def _summary(request: TeacherRequest, inputs: Inputs, written: WrittenTables) -> Summary:
-    sources, tasks = (
-        sum((Counter(getattr(counts, name)) for counts in written.counts), Counter[str]())
-        for name in ("sources", "tasks")
-    )
+    sources, tasks, task_types = totals(written.counts)
+    kept = sum(sources.values())
     if not sources:
         raise F2LLMError("The teacher ranks no positive high enough. Raise max_positive_rank.")
-    not_found = int(inputs.spans[:, 1].sum()) - sources.total()
+    not_found = int(inputs.spans[:, 1].sum()) - kept
     dropped = +Counter({**inputs.counts["dropped"], "positive_not_found": not_found})
     source, corpus = request.job.source, request.corpus
     return Summary(
-        rows_read=sources.total() + dropped.total(),
-        rows_kept=sources.total(),
+        rows_read=kept + dropped.total(),
+        rows_kept=kept,
         validation_rows=0,
         dropped=dict(dropped),
         short_rows=sum(counts.short_rows for counts in written.counts),
         bins={},
-        sources=dict(sources),
-        tasks=dict(sorted(tasks.items())),
+        sources=sources,
+        tasks=tasks,
+        task_types=task_types,
         columns=source.columns | (corpus.columns if corpus else {}),
         skipped_files=source.skipped_files | (corpus.skipped_files if corpus else {}),
         evaluation_files={},

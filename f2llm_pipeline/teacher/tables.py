@@ -11,7 +11,6 @@ import pyarrow as pa
 from f2llm_pipeline.base.arrays import Array, cut_by_weight, text_offsets, to_lists
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.formats.base import BATCH_BYTES
-from f2llm_pipeline.plan.convert import added_counts
 from f2llm_pipeline.rows.counts import RowCounts
 from f2llm_pipeline.teacher.inputs import ROW_LABELS, Inputs
 from f2llm_pipeline.teacher.rows import ScoredRows, Scorer
@@ -84,8 +83,7 @@ def _write_scores(scorer: Scorer, task: WriteTask, rows: range) -> None:
     for scored in (each for each in scorer.rows_of(rows) if len(each.rows)):
         output.write(table := _scores_table(scorer.inputs, scored))
         counts.short_rows += int((scored.lengths <= scorer.depth).sum())
-        counts.sources = added_counts(counts.sources, table["source"])
-        counts.tasks = added_counts(counts.tasks, table["task_type"])
+        counts.add_kept(table["source"], table["task_type"])
     output.finish()
 
 

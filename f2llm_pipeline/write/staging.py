@@ -27,6 +27,9 @@ from f2llm_pipeline.write.writers import WRITERS, StagedFile, small_runs
 
 AnyTask = TypeVar("AnyTask", bound=WriteTask)
 
+# Each holds a row group or so, and under `by_source` one shard may feed hundreds.
+_OUTPUTS_A_PASS = 24
+
 
 class Staging:
     def __init__(self, plan: Plan, area: StagingArea) -> None:
@@ -60,7 +63,9 @@ class Staging:
         """Once all else is written: the tasks that are left to merge runs of small shards."""
         job = self.plan.job
         # Shuffled shards have equal rows, which must stay so.
-        splits = job.splits if self.area.format == "parquet" and not job.recipe.shuffle else ()
+        splits = (
+            self.plan.selections if self.area.format == "parquet" and not job.recipe.shuffle else ()
+        )
         runs = [
             (split, run)
             for split in splits
@@ -167,7 +172,11 @@ def write_all(stagings: Sequence[Staging], executor: Executor) -> None:
     by_shard = defaultdict(list)
     for task in (task for staging in stagings for task in staging.conversions):
         by_shard[task.selection.shard.key].append(task)
-    converting = by_shard.values()
+    converting = [
+        tasks[start : start + _OUTPUTS_A_PASS]
+        for tasks in by_shard.values()
+        for start in range(0, len(tasks), _OUTPUTS_A_PASS)
+    ]
     run("Converting", [t[0].selection.shard.task(partial(convert_shard, t)) for t in converting])
     sorting = [task for staging in stagings for task in staging.add_sorting()]
     run("Sorting", [Task(partial(sort_bucket, t), t.bucket.rows, t.bucket.bytes) for t in sorting])

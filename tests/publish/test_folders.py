@@ -182,6 +182,13 @@ def test_a_stored_folder_still_opens_and_rebuilds(tmp_path, version):
     assert ways.stock(folder, "owl_kd") == ways.stock(tmp_path / "again", "owl_kd") == expected
 
 
+def test_a_stored_validation_split_that_the_one_seed_drew_is_rebuilt(f2llm, tmp_path):
+    stored = STORED / "format-1-holdout"
+    build(recipe=stored / "manifests" / "680k.json", source=f2llm, out=tmp_path)
+    for split in ("train", "validation"):
+        assert ways.stock(tmp_path, "680k", split) == ways.stock(stored, "680k", split)
+
+
 def test_a_manifest_from_a_later_release_is_refused_and_left_alone(f2llm, tmp_path):
     build("full", source=f2llm, out=tmp_path)
     (path := tmp_path / "manifests" / "full.json").write_text('{"format_version": 99}')

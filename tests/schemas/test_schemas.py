@@ -1,3 +1,4 @@
+import csv
 import hashlib
 
 import pytest
@@ -16,6 +17,7 @@ from tests import data, reference, ways
         ("owl_kd", "sentence-transformers"),
         ("owl_kd", "flagembedding"),
         ("owl_kd", "pylate"),
+        ("owl_kd", "labeled-list"),
     ],
 )
 def test_each_schema_is_a_view_of_the_same_rows(configs, name, schema):
@@ -128,3 +130,46 @@ def test_a_prompt_is_written_for_all_rows_or_none(tmp_path, files, options, prom
     for way in (ways.built, ways.streamed):
         rows = way(tmp_path, schema="flagembedding", **options)
         assert [row.get("prompt") for row in rows] == prompts
+
+
+def labelled_pairs(rows):
+    lists = (reference.in_schema(row, "labeled-list") for row in rows)
+    return [
+        {"query": each["query"], "passage": passage, "label": label}
+        for each in lists
+        for passage, label in zip(each["passages"], each["labels"], strict=True)
+    ]
+
+
+def test_labeled_pairs_have_a_line_a_passage_and_shuffle_apart(f2llm):
+    expected = labelled_pairs(reference.rows(f2llm, "full"))
+    for way in (ways.built, ways.prepared, ways.streamed):
+        assert way(f2llm, schema="labeled-pair") == expected
+    shuffled = ways.built(f2llm, schema="labeled-pair", shuffle=True)
+    assert shuffled == ways.prepared(f2llm, schema="labeled-pair", shuffle=True)
+    assert sorted(map(str, shuffled)) == sorted(map(str, expected))
+    assert len({row["query"] for row in shuffled[:20]}) > 15
+
+
+def test_a_beir_folder_holds_the_same_pairs(f2llm, tmp_path):
+    for seed in (1, 2):
+        build("680k", source=f2llm, out=tmp_path, schema="beir", size=40, holdout=9, seed=seed)
+    queries, corpus = (
+        {row["_id"]: row["text"] for row in data.read_jsonl(tmp_path / "680k" / f"{table}.jsonl")}
+        for table in ("queries", "corpus")
+    )
+    for split, rows in reference.build(f2llm, "680k", size=40, holdout=9, seed=2)[0].items():
+        with (tmp_path / "680k" / "qrels" / f"{split}.tsv").open() as file:
+            _, *judgments = csv.reader(file, delimiter="\t")
+        found = [
+            {"query": queries[q], "passage": corpus[d], "label": int(s)} for q, d, s in judgments
+        ]
+        assert found == labelled_pairs(rows)
+        assert [
+            [*map(str, row.values())] for row in ways.stock(tmp_path, "680k", split)
+        ] == judgments
+    assert len(ways.stock(tmp_path, "680k_corpus")) == len(corpus)
+    assert ways.cli("check", tmp_path).returncode == 0
+    expected = reference.rows(f2llm, "680k", size=40, holdout=9, seed=2)
+    assert ways.built(tmp_path / "680k", neg_k="all") == expected
+    assert ways.streamed(tmp_path, "680k", schema="tevatron") == expected

@@ -21,10 +21,10 @@ def word_model(similarity, seed=0):
     return SentenceTransformer(modules=modules, similarity_fn_name=similarity, device="cpu")
 
 
-def save_bert(folder, reranker=False, seed=0):
+def save_bert(folder, reranker=False, seed=0, length=32):
     torch.manual_seed(seed)
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "max_position_embeddings": 32}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "max_position_embeddings": length}
     config = transformers.BertConfig(
         vocab_size=len(tokens), num_hidden_layers=1, num_attention_heads=2, num_labels=1, **sizes
     )

@@ -4,9 +4,14 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
+import torch
+from sentence_transformers import CrossEncoder
+from sentence_transformers.sentence_transformer.evaluation import InformationRetrievalEvaluator
 from transformers import AutoTokenizer, HfArgumentParser
 
-from tests import data, ways
+from f2llm_tevatron import build, load_dataset, retrieval_set
+from tests import data, reference, ways
+from tests.teacher import models
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LONG = " ".join(["river"] * 400)
@@ -159,3 +164,60 @@ def test_pylate_gets_whole_texts(tmp_path, monkeypatch, tokenizer):
     for column in ("query", "documents"):
         assert text_of(tokenizer, batch[f"{column}_input_ids"][0]).endswith(LONG)
     assert batch["label"][0].tolist() == pytest.approx([0.9, 0.8, 0.7, 0.6])
+
+
+def run_printed(command, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(command, scope := {"MODEL": str(model)})
+    return scope
+
+
+def test_by_source_trains_with_a_loss_for_each_kind_of_source(f2llm, tmp_path, monkeypatch):
+    options = {"schema": "sentence-transformers", "by_source": True, "size": 60, "holdout": 5}
+    command = build(source=f2llm, out=tmp_path / "x", neg_k=2, **options).training_command("full")
+    scope = run_printed(
+        command, models.save_bert(tmp_path / "m", length=512), tmp_path, monkeypatch
+    )
+    kinds = {name: type(loss).__name__ for name, loss in scope["loss"].items()}
+    assert (kinds["paq"], kinds["imdb"]) == ("MultipleNegativesRankingLoss", "OwnNegatives")
+    assert "validation" not in kinds
+    assert scope["trainer"].state.global_step >= 3 * len(kinds)
+
+    # A batch's loss is the mean of the losses that its rows have alone.
+    batch = list(torch.randn(3, 4, 8, generator=torch.manual_seed(0)))
+    in_batch, own = (scope["loss"][name].compute_loss_from_embeddings for name in ("paq", "imdb"))
+    alone = [in_batch([column[n : n + 1] for column in batch], None) for n in range(4)]
+    assert float(own(batch, None)) == pytest.approx(float(sum(alone)) / 4, rel=1e-4)
+
+
+@pytest.mark.parametrize("schema", ["labeled-pair", "labeled-list"])
+def test_a_reranker_learns_from_both_schemas(tmp_path, monkeypatch, schema):
+    rows = [data.f2llm_row(f"w{n % 9}", "w9", ["w10", "w11"]) for n in range(64)]
+    source, out = data.write(tmp_path / "rows.parquet", rows), tmp_path / "x"
+    command = build(source=source, out=out, schema=schema).training_command("full")
+    folder = models.save_bert(tmp_path / "m", reranker=True)
+
+    def margin(model):
+        return model.predict(("w0", "w9")) - model.predict([("w0", "w10"), ("w0", "w11")]).mean()
+
+    assert margin(run_printed(command, folder, tmp_path, monkeypatch)["model"]) > margin(
+        CrossEncoder(str(folder))
+    )
+
+
+def test_beir_loads_its_folder(f2llm, tmp_path, monkeypatch):
+    command = build(source=f2llm, out=tmp_path / "x", schema="beir").training_command("full")
+    found = run_printed(command, "", tmp_path, monkeypatch)
+    for row in reference.rows(f2llm, "full"):
+        assert found["queries"].pop(row["query_id"]) == row["query"]
+        judged = {found["corpus"][d]["text"]: s for d, s in found["qrels"][row["query_id"]].items()}
+        sides = ((1, row["positive_passages"]), (0, row["negative_passages"]))
+        assert judged == {passage["text"]: score for score, side in sides for passage in side}
+    assert not found["queries"]
+
+
+def test_the_evaluator_runs_on_a_validation_split(tmp_path):
+    rows = [data.f2llm_row(word, f"{word} {word}", ["? ?"]) for word in models.WORDS]
+    held_out = load_dataset(data.write(tmp_path / "a.parquet", rows), split="validation", holdout=8)
+    evaluator = InformationRetrievalEvaluator(**retrieval_set(held_out))
+    assert evaluator(models.word_model("cosine"))["cosine_ndcg@10"] == 1

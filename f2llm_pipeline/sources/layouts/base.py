@@ -62,6 +62,14 @@ class Layout(ABC):
     def first_queries(self) -> list[str]: ...
 
     @property
+    def has_own_docids(self) -> bool:
+        """Rather than MD5s, which are the same in every source."""
+        stores = [store for store in self.stores if store.role == "document"]
+        if stores:
+            return self.keeps_docids or any(store.has_docids for store in stores)
+        return "docids" in self.passage_parts
+
+    @property
     def is_estimate(self) -> bool:
         return any(table.index.is_estimate for table in self.tables)
 

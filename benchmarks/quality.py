@@ -5,9 +5,12 @@ python -m benchmarks.quality FOLDER
 
 import sys
 import tempfile
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 import sentence_transformers as st
+import torch
 from sentence_transformers.sentence_transformer import evaluation, losses
 
 from benchmarks.measure import row, table
@@ -17,7 +20,31 @@ from f2llm_tevatron import load_dataset, mine, retrieval_set
 SEEDS = (0, 1)
 
 
-def trained(rows, seed, folder):
+class MaskingLoss(losses.MultipleNegativesRankingLoss):
+    """No positive of a query counts against it, whichever row of the batch it stands in."""
+
+    def compute_loss_from_embeddings(self, embeddings, labels):
+        queries, *passages = embeddings
+        scores = self.scale * st.util.cos_sim(queries, torch.cat(passages))
+        in_batch, positives = labels[:, : len(passages)].T.flatten(), labels[:, len(passages) :]
+        masked = (positives[:, :, None] == in_batch).any(dim=1).fill_diagonal_(False)
+        return -scores.masked_fill(masked, -torch.inf).log_softmax(1).diagonal().mean()
+
+
+def with_positives(rows):
+    """The label numbers a row's passages, and then all positives of its query."""
+    numbers, positives = defaultdict(count().__next__), defaultdict(list)
+    for each in rows:
+        positives[each["query"]].append(numbers[each["positive"]])
+    width = max(map(len, positives.values()))
+    labels = [
+        [numbers[text] for text in texts] + (positives[query] * width)[:width]
+        for query, *texts in map(dict.values, rows)
+    ]
+    return rows.add_column("label", labels)
+
+
+def trained(rows, loss_class, seed, folder):
     model = st.SentenceTransformer(MODEL)
     settings = st.SentenceTransformerTrainingArguments(
         folder,
@@ -30,8 +57,7 @@ def trained(rows, seed, folder):
         report_to="none",
         disable_tqdm=True,
     )
-    loss = losses.MultipleNegativesRankingLoss(model)
-    st.SentenceTransformerTrainer(model, settings, rows, loss=loss).train()
+    st.SentenceTransformerTrainer(model, settings, rows, loss=loss_class(model)).train()
     return model
 
 
@@ -49,7 +75,11 @@ if __name__ == "__main__":
         for label, neg_k in (("in-batch negatives", 0), ("those and a mined one", 1)):
             options = {"schema": "sentence-transformers", "scores": "drop", "neg_k": neg_k}
             rows = load_dataset(f"{folder}/mined", "owl_kd", split="train", **options)
-            results[label] = [ndcg(trained(rows, seed, folder)) for seed in SEEDS]
+            for ending, *setup in (
+                (", other positives masked", with_positives(rows), MaskingLoss),
+                (", with the stock loss", rows, losses.MultipleNegativesRankingLoss),
+            ):
+                results[label + ending] = [ndcg(trained(*setup, seed, folder)) for seed in SEEDS]
     table("Training", *(f"Seed {seed}" for seed in SEEDS))
     for label, figures in results.items():
         row(label, *figures)

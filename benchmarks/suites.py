@@ -162,6 +162,32 @@ def limits(bench):
         row(label, bench.build("full", source, "--decontaminate", queries))
 
 
+def mixes(bench):
+    """Quotas over many sources, and a mix against its parts."""
+    files = {f"source{n:03}x": 1 + n % 7 for n in range(500)}
+    many = bench.data("f2llm", "500", 5_933_964, {"files": files}, passage_bytes=10)
+    table("5.9M rows in 500 sources", "Plan, with its statistics cached")
+    for line in bench.module("plans", many).output.splitlines():
+        row(*line.split("\t"))
+    weights = ("--source-weights", "natural")
+    row("the whole build, with both quotas", bench.build("lenbalanced", many, *weights, out="x"))
+
+    parts = {"f2llm": bench.data("f2llm"), "owl": bench.data("scored", passage_bytes=900)}
+    table("Mix", "Cost", "Its parts, one after the other", "Ratio")
+    for label, sizes in (
+        ("all rows", None),
+        ("7 to 3", (bench.rows * 7 // 40, bench.rows * 3 // 40)),
+    ):
+        apart = sum(
+            bench.build("full", source, *(("--size", sizes[n]) if sizes else ()), out="x").seconds
+            for n, source in enumerate(parts.values())
+        )
+        options = ("--size", sum(sizes), "--source-weights", "f2llm=7", "owl=3") if sizes else ()
+        first, second = (f"{name}={source}" for name, source in parts.items())
+        mix = bench.build("full", first, "--source", second, *options, out="x")
+        row(label, mix, f"{apart:.1f} s", f"**{mix.seconds / apart:.2f}×**")
+
+
 def true_size(bench):
     """The real row counts, with short passages. Needs about 25 GB of disk."""
     big = {
@@ -199,6 +225,7 @@ SUITES = {
         link,
         first_rows,
         true_size,
+        mixes,
         teachers,
         searching,
     )

@@ -17,14 +17,21 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
 
 
-@pytest.mark.parametrize("name", ["stream_lenbalanced", "distil_owl"])
-def test_a_notebook_trains_and_plots_a_falling_loss(tmp_path, name):
+IMPROVES = "results['after'].loc['cosine_ndcg@10'] > results['before'].loc['cosine_ndcg@10']"
+CLAIMS = {
+    "length_study": "sources['control'] == sources['balanced'] != sources['natural']"
+    " and by_length.notna().all(axis=None) and scores.mean().nunique() == 4",
+    "your_own_pairs": IMPROVES,
+    "distil_owl": f"losses.iloc[-1] < losses.iloc[0] and {IMPROVES}",
+}
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_a_notebook_shows_what_it_claims(tmp_path, name):
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell("sum(losses[-4:]) < sum(losses[:4])"))
-    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
-    plot, verdict = (cell.outputs[-1].data for cell in notebook.cells[-2:])
-    assert "image/png" in plot
-    assert verdict["text/plain"] == "True"
+    notebook.cells.append(nbformat.v4.new_code_cell(f"bool({CLAIMS[name]})"))
+    NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[-1].outputs[-1].data["text/plain"] == "True"
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])

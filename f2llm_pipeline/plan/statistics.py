@@ -73,7 +73,7 @@ class Usability(RowStatistic):
 
     def complete(self, shard: Shard, values: Array) -> None:
         first, width = shard.rows.start, self.negatives_needed
-        while width < shard.file.layout.negative_columns:
+        while 0 < width < shard.file.layout.negative_columns:
             width = 4 * width
             doubtful = first + np.flatnonzero(values == Fate.TOO_FEW_NEGATIVES)
             for batch in shard.file.read(shard.groups, doubtful, width):

@@ -103,3 +103,10 @@ def test_token_counts_agree_with_transformers_query_by_query():
     counted = find_tokenizer(name, None).count(pa.array(queries, pa.large_string()), 512).tolist()
     expected = map(len, reference.load_tokenizer(name)(queries)["input_ids"])
     assert [q for q, a, b in zip(queries, counted, expected, strict=True) if a != b] == []
+
+
+@pytest.mark.parametrize("options", [{"neg_k": 0, "min_negatives": 0}, {"min_negatives": 0}])
+@pytest.mark.parametrize("negatives", ["random", "top"])
+def test_a_sample_of_rows_that_need_no_negatives(f2llm, options, negatives):
+    options = {"size": 40, "holdout": 5, "negatives": negatives, **options}
+    assert ways.prepared(f2llm, "680k", **options) == reference.rows(f2llm, "680k", **options)

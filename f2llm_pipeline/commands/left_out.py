@@ -7,7 +7,7 @@ from f2llm_pipeline.base.errors import logger, printable
 from f2llm_pipeline.base.reports import counted
 from f2llm_pipeline.plan.job import Job
 from f2llm_pipeline.recipe.options import Recipe
-from f2llm_pipeline.rows.counts import Fate
+from f2llm_pipeline.rows.counts import Fate, in_words
 
 _FILES_NAMED = 3
 # Not a flag on the warning itself, because `datasets` copies a stream's shards.
@@ -34,8 +34,8 @@ class LeftOutWarning:
 
     def give(self, dropped: Mapping[str, int], so_far: bool = False) -> None:
         parts = list(self._files)
-        if rows := {why.replace("_", " "): n for why, n in dropped.items() if why in self._unasked}:
-            reasons = ", ".join(f"{why}: {count:,}" for why, count in rows.items())
+        if rows := {why: n for why, n in dropped.items() if why in self._unasked}:
+            reasons = in_words(rows)
             parts.append(f"{counted(sum(rows.values()), 'row')}{' so far' * so_far} ({reasons})")
         if parts and self._key not in _given:
             _given.add(self._key)

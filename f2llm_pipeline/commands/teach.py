@@ -167,7 +167,7 @@ class _Run:
                 )
                 inputs = self._inputs(request, teacher, bool(mining), readers)
             executor = stack.enter_context(closing(self._executor(devices)))
-            # Two tasks at least, or the first would run in this process and take a device.
+            # One for each device: a lone task would run in this process, and take a device.
             loading = [Task(partial(_settings, teacher, devices), 1, 1)] * max(
                 1, len(devices.names)
             )

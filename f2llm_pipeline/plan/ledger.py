@@ -44,6 +44,9 @@ class Block:
             yield self.file.sources[numbers[own[0]]], own
 
     def by_source(self) -> Iterator[tuple[str, "Block"]]:
+        if len(self.file.sources) == 1:  # which spares copying its rows
+            yield self.file.sources[0], self
+            return
         for source, own in self.places_by_source():
             yield source, replace(self, rows=self.rows[own], places=self.places[own])
 

@@ -26,7 +26,7 @@ from f2llm_pipeline.plan.statistics import (
 )
 from f2llm_pipeline.plan.weights import MixSupply, sample_by_weight
 from f2llm_pipeline.recipe.options import Recipe
-from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of, totals
+from f2llm_pipeline.rows.counts import Fate, RowCounts, drops_of, in_words, totals
 from f2llm_pipeline.rows.summary import Summary
 from f2llm_pipeline.sources.row_file import RowFile
 
@@ -107,13 +107,12 @@ def _eligible(job: Job) -> Ledger:
 
 def _require_rows(ledger: Ledger) -> None:
     if not ledger.running():
-        drops = drops_of(ledger.counts()).items()
-        reasons = ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in drops)
+        reasons = in_words(drops := drops_of(ledger.counts()))
         raise F2LLMError(
             f"The source has no usable rows ({reasons}). Check its data, and the options that drop "
             "rows: tasks, min_negatives, nv_threshold, decontaminate, holdout."
             + " To read rows whatever their split column says, add --columns split=."
-            * ("evaluation_split" in dict(drops))
+            * ("evaluation_split" in drops)
         )
 
 
@@ -150,7 +149,7 @@ def _from_ledger(job: Job) -> Plan:
         raise supply.shortfall()
     selections: dict[str, list[ShardSelection]] = {split: [] for split in job.splits}
     for file, shards, fates in zip(job.source.files, job.shards, ledger.by_file(), strict=True):
-        for shard, (split, rows) in product(shards, list(_rows_by_split(job, file, fates))):
+        for shard, (split, rows) in product(shards, _rows_by_split(job, file, fates)):
             if len(own := between(rows, shard.rows.start, shard.rows.stop)):
                 selections[split].append(ShardSelection(shard, _recipe_of(job, split), own))
     selections = {split: each for split, each in selections.items() if each}

@@ -6,19 +6,16 @@ from typing import Any, Literal
 from f2llm_pipeline.recipe import parsers as parse
 from f2llm_pipeline.recipe.options import MAX_PASSAGES, ReadOptions, option
 
-# No prompt can be this, so it stands for whichever the model declares.
-MODELS_OWN = None
-
 
 @dataclass(frozen=True)
 class TeacherOptions:
     """How the teacher runs"""
 
     query_prompt: str | None = option(
-        MODELS_OWN, parse.PROMPT, "Goes before each query. By default, the model's own does."
+        None, parse.PROMPT, "Goes before each query. By default, the model's own does."
     )
     document_prompt: str | None = option(
-        MODELS_OWN, parse.PROMPT, "Goes before each document. By default, the model's own does."
+        None, parse.PROMPT, "Goes before each document. By default, the model's own does."
     )
     instruction: str = option(
         "keep",

@@ -1,7 +1,7 @@
 """What becomes of each row, and counting that."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -40,6 +40,10 @@ def count_fates(fates: Array) -> Counter[str]:
 def drops_of(fates: Counter[str]) -> dict[str, int]:
     reasons = (fate.name.lower() for fate in Fate if fate > Fate.VALIDATION)
     return {reason: fates[reason] for reason in reasons if fates[reason]}
+
+
+def in_words(drops: Mapping[str, int]) -> str:
+    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in drops.items())
 
 
 @dataclass

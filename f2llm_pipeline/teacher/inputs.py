@@ -17,7 +17,7 @@ from f2llm_pipeline.base.arrays import TEXT, Array, ranges_of
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import derive, hash64, hash128
 from f2llm_pipeline.formats.base import BATCH_ROWS
-from f2llm_pipeline.rows.counts import count_fates, drops_of
+from f2llm_pipeline.rows.counts import count_fates, drops_of, in_words
 from f2llm_pipeline.rows.instructions import strip_instructions
 from f2llm_pipeline.schemas.passages import join_titles
 from f2llm_pipeline.sources.column_files import ColumnWriter, mapped_numbers, mapped_texts
@@ -157,7 +157,7 @@ class InputCopier:
 
     def _refuse_nothing(self, corpus_mentions: int) -> None:
         if not self._fates["train"]:
-            reasons = ", ".join(f"{k.replace('_', ' ')}: {n:,}" for k, n in self._fates.items())
+            reasons = in_words(self._fates)
             raise F2LLMError(f"The source has no usable rows ({reasons}). Check its data.")
         if self._reading.corpus and not corpus_mentions:
             raise F2LLMError("Every document of the corpus is empty or held out. Give another.")

@@ -19,7 +19,12 @@ from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.commands import load
 from f2llm_pipeline.commands.build import build
 from f2llm_pipeline.commands.check import check
-from f2llm_pipeline.commands.datasets_hooks import SHARDS, TypedExamples, prepare_from_tables
+from f2llm_pipeline.commands.datasets_hooks import (
+    SHARDS,
+    TypedExamples,
+    prepare_from_tables,
+    stoppable_workers,
+)
 from f2llm_pipeline.commands.inspect import inspect
 from f2llm_pipeline.commands.inspection import Inspection
 from f2llm_pipeline.commands.left_out import LeftOutWarning
@@ -145,7 +150,7 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
     def _download_and_prepare(self, *arguments: Any, **settings: Any) -> None:
         self._num_proc = settings.get("num_proc", self._num_proc)
         self.info.splits = None
-        with Downloads(enabled=self._starts_downloads) as downloads:
+        with Downloads(enabled=self._starts_downloads) as downloads, stoppable_workers():
             downloads.start(files_to_read(self.job.source.files))
             super()._download_and_prepare(*arguments, **settings)
         load.discard(self._scratch)

@@ -1,7 +1,11 @@
 """Every use of a private hook of `datasets`. The tests run on each supported release."""
 
 import copy
+import os
+import signal
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import datasets
@@ -11,6 +15,29 @@ from datasets.iterable_dataset import ExamplesIterable
 from f2llm_pipeline.base.errors import F2LLMError
 
 SHARDS = "shards"
+_PREPARING = ContextVar("preparing", default=False)
+
+
+@contextmanager
+def stoppable_workers() -> Iterator[None]:
+    """`datasets` forks its workers, ends them with SIGTERM and waits for them without a limit.
+
+    A handler that they inherit, such as Ray's or Lightning's, can miss or ignore that signal.
+    """
+    token = _PREPARING.set(True)
+    try:
+        yield
+    finally:
+        _PREPARING.reset(token)
+
+
+def _drop_inherited_handler() -> None:
+    if _PREPARING.get():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_inherited_handler)
 
 
 def prepare_from_tables(builder: Any, **arguments: Any) -> Iterator[Any]:

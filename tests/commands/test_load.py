@@ -190,3 +190,21 @@ def test_a_stream_with_no_seed_cannot_be_split(stream):
         with pytest.raises(F2LLMError, match="no seed"):
             split_by_rank(unseeded, 0, 2)
     assert by_id(split_by_rank(stream.shuffle(), 0, 1)) == list(stream)
+
+
+HANDLES_SIGTERM = """
+import os, signal, sys, f2llm_tevatron
+signal.signal(signal.SIGTERM, lambda *_: print("handled", flush=True))
+for seed in range(3):
+    f2llm_tevatron.load_dataset(sys.argv[1], num_proc=2, seed=seed, cache_dir=sys.argv[2])
+os.kill(os.getpid(), signal.SIGTERM)
+if not os.fork():
+    os.kill(os.getpid(), signal.SIGTERM)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_programs_sigterm_handler_runs_in_its_own_processes_and_not_in_workers(f2llm, tmp_path):
+    outcome = ways.process(f2llm, tmp_path, command=(sys.executable, "-c", HANDLES_SIGTERM))
+    assert (outcome.returncode, outcome.stdout.split()) == (0, ["handled"] * 2)

@@ -12,7 +12,9 @@ demo: $(VENV)/has-plot
 	$(BIN)/f2llm-tevatron demo
 	@echo "To have the command on your PATH: . $(BIN)/activate"
 
+# Hundreds of tests start a process, and none of those should have to compile the package.
 test: $(VENV)/has-test
+	$(BIN)/python -m compileall -q f2llm_pipeline f2llm_tevatron.py
 	$(BIN)/pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/has-lint

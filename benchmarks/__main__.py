@@ -1,9 +1,11 @@
 """Print time and memory as Markdown tables. The data is generated once, into --folder."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
+import f2llm_pipeline
 from benchmarks import suites
 from benchmarks.measure import Bench
 
@@ -13,6 +15,8 @@ parser.add_argument("--rows", type=int, default=400_000)
 parser.add_argument("--repeats", type=int, default=2)
 parser.add_argument("--folder", type=Path, help="keep the data here (default: a temporary folder)")
 arguments = parser.parse_args()
+# An editable install lacks the bytecode that pip gives every other package.
+compileall.compile_dir(Path(f2llm_pipeline.__file__).parent, quiet=1)
 with tempfile.TemporaryDirectory() as temporary:
     bench = Bench(
         (arguments.folder or Path(temporary)).absolute(), arguments.rows, arguments.repeats

@@ -177,7 +177,7 @@ def _write(
     files = [task.selection.shard.file for staging in stagings for task in staging.conversions]
     if (size := missing_bytes(files_to_read(files))) and executor.show_progress:
         tqdm.write(f"Up to {byte_size(size)} are fetched while converting.", sys.stderr)
-    prepare_stores(files, executor)
+    prepare_stores((file.layout for file in files), executor)
     for staging in stagings:
         require_a_row(staging.plan, executor)
     write_all(stagings, executor)

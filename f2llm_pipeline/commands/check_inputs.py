@@ -59,7 +59,7 @@ def _tevatron_lines(file: SourceFile, cache: Cache) -> SourceFile | None:
 
 
 def _lines(file: SourceFile, group: int) -> Rows:
-    for line in json_lines.lines(file, group):
+    for line in chain.from_iterable(json_lines.line_batches(file, group)):
         try:
             yield None if is_blank(line) else parse_line(line)
         except ValueError as error:

@@ -105,7 +105,7 @@ def open_splits(
     with closing(executor), explaining_os_errors():
         (plan,) = make_plans([job], executor)
         if not streaming:
-            prepare_stores(plan.files, executor)
+            prepare_stores((file.layout for file in plan.files), executor)
         require_a_row(plan, executor)
         if warning := LeftOutWarning(job) if streaming else None:
             warning.give(plan.fates, so_far=not job.recipe.needs_plan)

@@ -238,7 +238,7 @@ class _Run:
         key = [source.fingerprint, corpus and corpus.fingerprint, mines, strips, pairs]
         inputs = Inputs(cache.path("teacher_inputs", key), strips)
         if not cache.folder_stamp(inputs.folder):
-            prepare_stores(source.files, readers)
+            prepare_stores((file.layout for file in source.files), readers)
             copier = InputCopier(Reading(source, corpus, mines), inputs, pairs)
             rows = 2 * sum(file.rows for file in source.files)
             copying = Task(partial(cache.make_folder, inputs.folder, copier.copy), rows, 0)

@@ -29,6 +29,8 @@ Results = Iterator[tuple[int, T]]
 class Executor:
     """Runs tasks one by one in this process. Subclasses spread them out."""
 
+    workers = 1
+
     def __init__(self, show_progress: bool = True) -> None:
         self.show_progress = show_progress
 

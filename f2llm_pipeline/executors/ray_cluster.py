@@ -31,6 +31,7 @@ class RayCluster(Executor):
                 ray.init(address, logging_level="error", include_dashboard=False)
             except (ConnectionError, ValueError) as error:
                 raise F2LLMError(f"Ray could not start: {error} Check --ray-address.") from None
+        self.workers = max(1, int(ray.cluster_resources().get("CPU", 1)))
 
     def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         ray = self._ray
@@ -38,8 +39,8 @@ class RayCluster(Executor):
         if self._wants_gpus and ray.cluster_resources().get("GPU"):
             # Ray would start a new process for each task, and so load the model again.
             remote = ray.remote(num_gpus=1, max_calls=0)(_run_on_ray)
-        workers = max(1, int(ray.cluster_resources().get("CPU", 1)))
-        running = {remote.remote(tasks[index].run): index for index in start_order(tasks, workers)}
+        order = start_order(tasks, self.workers)
+        running = {remote.remote(tasks[index].run): index for index in order}
         try:
             while running:
                 (finished,), _ = ray.wait(list(running))

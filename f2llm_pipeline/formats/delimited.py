@@ -1,13 +1,14 @@
 """CSV and TSV, also as spreadsheets save them. Every cell is read as text, so 007 stays 007."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,7 +33,6 @@ _SAMPLE_ROWS = 50
 _SCAN_BYTES = 1 << 20
 # Arrow parses a block at a time, and a row must fit in one.
 _LONGEST_ROW_BYTES = 4 << 20
-_LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
 # A list of texts or of objects, as pandas and `datasets` write one into a cell.
 _LIST_CELL = re.compile(r"""\[\s*(['"{].*['"}]\s*)?\]|\{['"].*\}""", re.DOTALL)
 
@@ -48,15 +48,14 @@ class _Dialect:
 
 def _sample_rows(sample: str, delimiter: str, quoted: bool) -> list[tuple[list[str], int]]:
     """The first rows that are not empty, each with the number of bytes up to its end."""
-    lines = _LINE_END.split(sample)
-    ends = [0, *accumulate(len(line.encode(errors="surrogateescape")) for line in lines)]
+    lines = io.StringIO(sample, newline="")
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
     rows: list[tuple[list[str], int]] = []
     with suppress(csv.Error):  # a very long cell ends the sample
-        filled = ((row, ends[reader.line_num]) for row in reader if "".join(row).strip())
+        filled = ((row, lines.tell()) for row in reader if "".join(row).strip())
         rows.extend(islice(filled, _SAMPLE_ROWS))
-    return rows
+    return [(row, len(sample[:end].encode(errors="surrogateescape"))) for row, end in rows]
 
 
 def _usual_width(rows: list[tuple[list[str], int]]) -> tuple[int, int]:

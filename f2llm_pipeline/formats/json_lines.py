@@ -1,6 +1,7 @@
 """The lines of a JSONL file, in groups that can be read apart, and the row on each."""
 
 import codecs
+import io
 import json
 import math
 from collections.abc import Iterator
@@ -14,35 +15,27 @@ from f2llm_pipeline.storage.files import SourceFile
 
 # A group is the lines that start within one such stretch of the file.
 GROUP_BYTES = 32 << 20
+_BLOCK_BYTES = BATCH_BYTES // 4
 
 
 def group_count(file: SourceFile) -> int:
     return max(1, math.ceil(file.size / GROUP_BYTES))
 
 
-def lines(file: SourceFile, group: int) -> Iterator[bytes]:
+def line_batches(file: SourceFile, group: int) -> Iterator[list[bytes]]:
     """The group's lines, blank ones too. One past the size limit is cut short, and is the last."""
-    start = group * GROUP_BYTES
-    with opened(file, max(0, start - 1), start + GROUP_BYTES) as stream:
+    start, stop = group * GROUP_BYTES, (group + 1) * GROUP_BYTES
+    with opened(file, max(0, start - 1), stop) as stream:
         if start:
             stream.readline(MAX_ROW_BYTES + 1)
-        position = stream.tell()
-        while position < start + GROUP_BYTES and (line := stream.readline(MAX_ROW_BYTES + 1)):
-            position += len(line)
-            yield line.removeprefix(codecs.BOM_UTF8) if len(line) <= MAX_ROW_BYTES else line
-            if len(line) > MAX_ROW_BYTES:
+        while (left := min(stop - stream.tell(), _BLOCK_BYTES)) > 0:
+            block = stream.read(left - 1) + stream.readline(
+                MAX_ROW_BYTES + 1 + len(codecs.BOM_UTF8)
+            )
+            lines = [line.removeprefix(codecs.BOM_UTF8) for line in io.BytesIO(block)]
+            yield from (lines[at : at + BATCH_ROWS] for at in range(0, len(lines), BATCH_ROWS))
+            if not lines or len(lines[-1]) > MAX_ROW_BYTES:
                 return
-
-
-def line_batches(file: SourceFile, group: int) -> Iterator[list[bytes]]:
-    batch, size = [], 0
-    for line in lines(file, group):
-        batch.append(line)
-        if (size := size + len(line)) >= BATCH_BYTES // 4 or len(batch) == BATCH_ROWS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def is_blank(line: bytes) -> bool:

@@ -62,7 +62,7 @@ def gather(needs: Iterable[Need], cache: Cache, executor: Executor) -> None:
 
 
 def _run(passes: list[_FilePass], cache: Cache, executor: Executor) -> None:
-    prepare_stores([each.shards[0].file for each in passes], executor)
+    prepare_stores([each.shards[0].file.layout for each in passes], executor)
     work = [(each, shard) for each in passes for shard in each.shards]
     tasks = [shard.task(partial(_measure, shard, each.statistics)) for each, shard in work]
     for index, measured in executor.each("Planning", tasks):

@@ -10,6 +10,7 @@ from f2llm_pipeline.base.errors import F2LLMError, NoMatchError
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.recipe.options import ReadOptions, Recipe
 from f2llm_pipeline.sources.f2llm_tasks import f2llm_task
+from f2llm_pipeline.sources.fetching import prepare_stores
 from f2llm_pipeline.sources.layouts.base import Layout
 from f2llm_pipeline.sources.layouts.grouped import GroupedLayout, GroupedPart
 from f2llm_pipeline.sources.layouts.inline import InlineLayout
@@ -131,7 +132,8 @@ def _keep_docids(origin: Origin, selection: Selection, recipe: Recipe) -> None:
     corpora = {s.key for each in selection.layouts for s in each.stores if s.role == "document"}
     for layout in selection.layouts:
         is_named = origin.by_teacher or (layout.title == "BEIR" and len(corpora) == 1)
-        layout.keeps_docids = is_named and not recipe.strips
+        for store in (each for each in layout.stores if each.role == "document"):
+            store.keeps_ids |= is_named and not recipe.strips
 
 
 def _can_do_without_index(selection: Selection, recipe: Recipe) -> bool:
@@ -226,6 +228,7 @@ def _grouped(
             GroupedLayout(own, judgments, way == "by pair", recipe.only(ReadOptions), cache)
         )
         result.append(replace(members[0], layout=grouped[-1]))
+    prepare_stores(grouped, executor)
     executor.all("Grouping", [layout.task() for layout in grouped])
     for merged in grouped:
         merged.measure()

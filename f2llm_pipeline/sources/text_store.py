@@ -1,20 +1,22 @@
 """A table of texts by id, as a memory-mapped Arrow copy that all workers share."""
 
 import pickle
+import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from f2llm_pipeline.base.arrays import TEXT, Array, Columns
-from f2llm_pipeline.base.cache import Cache
+from f2llm_pipeline.base.arrays import TEXT, Array, Columns, cut_by_weight
+from f2llm_pipeline.base.cache import Cache, digest
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import id_hash
+from f2llm_pipeline.executors import Task
 from f2llm_pipeline.formats.tables import Table
 from f2llm_pipeline.formats.values import ValueType
 from f2llm_pipeline.recipe.options import ReadOptions
@@ -29,20 +31,17 @@ from f2llm_pipeline.sources.column_files import (
 from f2llm_pipeline.sources.values import in_evaluation_split, require_ids
 
 _ID_BATCH = 1 << 16
+_PIECE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class OpenTextStore:
     passages: Passages
-    ids: pa.Array
     in_evaluation_split: Array
     salt: int
     hashes: Array  # of the ids, sorted
     order: Array  # the row of each hash
     starts: Array  # where the hashes with each value of the leading bits start
-
-    def documents(self, keeps_ids: bool) -> Passages:
-        return replace(self.passages, docid=self.ids) if keeps_ids else self.passages
 
     def find(self, ids: pa.Array) -> Array:
         """The row of each id, or -1."""
@@ -64,7 +63,6 @@ def _leading_bits(hashes: Array, rows: int) -> Array:
 def _open(folder: Path, stamp: str) -> OpenTextStore:
     return OpenTextStore(
         mapped_passages(folder),
-        mapped_texts(folder / "id"),
         mapped_numbers(folder / "in_evaluation_split", np.bool_),
         int((folder / "salt").read_text()),
         mapped_numbers(folder / "hashes", np.uint64),
@@ -73,12 +71,35 @@ def _open(folder: Path, stamp: str) -> OpenTextStore:
     )
 
 
+def _add(writer: ColumnWriter, ids: pa.Array, passages: Passages, held_out: Array) -> None:
+    writer.add_texts("id", ids)
+    add_passages(writer, passages)
+    writer.add_numbers("in_evaluation_split", held_out)
+
+
 @dataclass(frozen=True)
 class TextTable:
     table: Table
     role: str  # "query" or "document"
     id: str
     text: str
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some groups of one table, and where they wait if they are decoded ahead."""
+
+    part: TextTable
+    groups: range
+    folder: Path
+
+    @property
+    def rows(self) -> int:
+        return len(self.part.table.rows_of(self.groups))
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.part.table.index.group_bytes[self.groups.start : self.groups.stop])
 
 
 class TextStore:
@@ -93,10 +114,11 @@ class TextStore:
         self.bytes = sum(sum(table.index.group_bytes) for table in tables)
         others = f" (and {len(tables) - 1} more)" if len(tables) > 1 else ""
         self.description = tables[0].file.path + others
-        self.has_docids = parts[0].id == "docid"
+        # Tevatron's own ids are docids. Other tables number from 0, and so would collide.
+        self.keeps_ids = parts[0].id == "docid"
         self.has_titles = any(table.holds("title") for table in tables)
         files = [table.file.fingerprint for table in tables]
-        self._folder = cache.path("text_stores", self.role, self._options.instruction, files)
+        self._content = digest(self.role, self._options.instruction, files)
         # Every task carries the store but few need its tables, which may be thousands.
         self._packed_parts = zlib.compress(pickle.dumps(parts))
 
@@ -114,7 +136,11 @@ class TextStore:
     @property
     def key(self) -> str:
         """Equal for copies of the same tables."""
-        return self._folder.name
+        return digest(self._content, self.keeps_ids)
+
+    @property
+    def _folder(self) -> Path:
+        return self.cache.path("text_stores", self.key)
 
     @property
     def is_ready(self) -> bool:
@@ -126,26 +152,47 @@ class TextStore:
     def open(self) -> OpenTextStore:
         return _open(self._folder, self.prepare())
 
+    def tasks_ahead(self) -> list[Task[str]]:
+        """Decode the pieces apart, for a store that would keep one worker busy for too long."""
+        pieces = (piece for piece in self._pieces() if piece.rows)
+        return [Task(partial(self._decode_ahead, each), each.rows, each.bytes) for each in pieces]
+
+    def _pieces(self) -> Iterator[_Piece]:
+        for number, part in enumerate(self._parts()):
+            for groups in cut_by_weight(np.array(part.table.index.group_bytes), _PIECE_BYTES):
+                folder = self.cache.path("text_stores", self.key, number, groups.start)
+                yield _Piece(part, groups, folder)
+
+    def _decode_ahead(self, piece: _Piece) -> str:
+        def fill() -> None:
+            with ColumnWriter(piece.folder) as writer:
+                self._decode(piece, writer)
+
+        return self.cache.make_folder(piece.folder, fill)
+
     def _fill(self) -> None:
-        self._copy()
+        with ColumnWriter(self._folder) as writer:
+            for piece in self._pieces():
+                if self.cache.folder_stamp(piece.folder):
+                    held_out = mapped_numbers(piece.folder / "in_evaluation_split", np.bool_)
+                    ids = mapped_texts(piece.folder / "id")
+                    _add(writer, ids, mapped_passages(piece.folder), held_out)
+                    shutil.rmtree(piece.folder)
+                else:
+                    self._decode(piece, writer)
         (self._folder / "salt").write_text(str(self._index()))
 
-    def _copy(self) -> None:
-        with ColumnWriter(self._folder) as writer:
-            for part in self._parts():
-                names = [part.id, part.text, *filter(part.table.holds, ("split", "title"))]
-                types = dict.fromkeys(names, ValueType.TEXT)
-                for rows, columns in part.table.read(types, part.table.groups):
-                    ids = require_ids(part.table, rows, columns[part.id], part.id)
-                    writer.add_texts("id", ids)
-                    add_passages(writer, self._passages(part, ids, columns))
-                    held_out = in_evaluation_split(columns.get("split"), len(rows))
-                    writer.add_numbers("in_evaluation_split", held_out)
+    def _decode(self, piece: _Piece, writer: ColumnWriter) -> None:
+        part = piece.part
+        names = [part.id, part.text, *filter(part.table.holds, ("split", "title"))]
+        for rows, columns in part.table.read(dict.fromkeys(names, ValueType.TEXT), piece.groups):
+            ids = require_ids(part.table, rows, columns[part.id], part.id)
+            held_out = in_evaluation_split(columns.get("split"), len(rows))
+            _add(writer, ids, self._passages(part, ids, columns), held_out)
 
     def _passages(self, part: TextTable, ids: pa.Array, columns: Columns) -> Passages:
         title = columns.get("title", pa.nulls(len(ids), TEXT)) if self.has_titles else None
-        # Only Tevatron's own ids are kept. Other tables number from 0, and so would collide.
-        own = ids if part.id == "docid" else None
+        own = ids if self.keeps_ids else None
         passages = Passages.of(columns[part.text].fill_null(""), self._options, own, title)
         return (
             replace(passages, docid=passages.named_ids()) if self.role == "document" else passages

@@ -62,7 +62,7 @@ class Reading:
                 if store.key not in seen:
                     seen.add(store.key)
                     opened = store.open()
-                    pool = opened.documents(file.layout.keeps_docids)
+                    pool = opened.passages
                     wanted = np.flatnonzero((pool.sketches != 0) & ~opened.in_evaluation_split)
                     for part in np.array_split(wanted, 1 + len(wanted) // BATCH_ROWS):
                         prefixes = file.docid_prefixes(repeated(file.source_name, len(part)))

@@ -32,8 +32,6 @@ class Layout(ABC):
     # Whether a missing score is a hole in scored data, rather than a row that was never scored.
     always_scored = False
     has_negatives: bool
-    # Whether the ids of its table of documents become docids, whatever their column is called.
-    keeps_docids = False
     # How many negatives a row has room for, if each has a column. Reading fewer then saves work.
     negative_columns = 0
 
@@ -66,7 +64,7 @@ class Layout(ABC):
         """Rather than MD5s, which are the same in every source."""
         stores = [store for store in self.stores if store.role == "document"]
         if stores:
-            return self.keeps_docids or any(store.has_docids for store in stores)
+            return any(store.keeps_ids for store in stores)
         return "docids" in self.passage_parts
 
     @property

@@ -59,7 +59,6 @@ class GroupedLayout(Layout):
         self.stores = list({s.key: s for layout in layouts for s in layout.stores}.values())
         self.labels = frozenset().union(*(layout.labels for layout in layouts))
         self.passage_parts = set().union(*(layout.passage_parts for layout in layouts))
-        self.keeps_docids = layouts[0].keeps_docids
         self.has_scores = any(layout.has_scores for layout in layouts)
         self.always_scored = all(layout.always_scored for layout in layouts)
         inputs = [[part.layout.fingerprint, part.first_id] for part in parts]

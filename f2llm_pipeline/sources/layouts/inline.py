@@ -59,7 +59,6 @@ class InlineLayout(Layout):
             self.options.instruction,
             stores,
             self.is_estimate,
-            self.keeps_docids,
         ]
 
     def first_queries(self) -> list[str]:

@@ -97,7 +97,7 @@ class JoinedLayout(InlineLayout):
 
         opened = self._documents.open()
         found = self._find(self._documents, opened, batch.pooled(roles.passages, "text"), row_of)
-        return opened.documents(self.keeps_docids), np.append(found, ABSENT)[indices]
+        return opened.passages, np.append(found, ABSENT)[indices]
 
     def _find(
         self, store: TextStore, opened: OpenTextStore, ids: pa.Array, row_of: Callable[[int], Any]

@@ -113,3 +113,5 @@ def first_rows(bench):
             row(label, f"{float(cost.output.split()[-1]):.1f} s", cost)
         row("100,000 rows of `.shuffle()`", "", over.load("shuffle", "me/f2llm"))
         row("the same, with `max_buffer_input_shards=4`", "", over.load("shuffle-4", "me/f2llm"))
+        for label, use in (("from local files", "shuffle"), ("its floor", "shuffle-floor")):
+            row(label, "", bench.module("loads", use, bench.data("f2llm")))

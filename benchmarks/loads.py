@@ -3,8 +3,10 @@
 import sys
 import time
 from itertools import islice
+from pathlib import Path
 
 import datasets
+import pyarrow.parquet as pq
 
 from benchmarks import script
 
@@ -39,6 +41,15 @@ def shuffled(source, **options):
     return count(islice(ours(source, streaming=True).shuffle(seed=0, **options), 100_000))
 
 
+def open_readers(source):
+    """The floor of `shuffled`: pyarrow reads the same rows from ten files at once."""
+    files = [
+        pq.ParquetFile(p, pre_buffer=False, buffer_size=1 << 16) for p in Path(source).iterdir()
+    ]
+    readers = [file.iter_batches(16, use_threads=False) for file in files]
+    return count(islice(zip(*readers, strict=False), 100_000 // (16 * len(files))))
+
+
 USES = {
     "prepare": lambda source: ours(source, num_proc=2).num_rows,
     "prepare-script": lambda source: (
@@ -49,6 +60,7 @@ USES = {
     "stream-bare-script": lambda source: count(script_stream(source, None)),
     "shuffle": shuffled,
     "shuffle-4": lambda source: shuffled(source, max_buffer_input_shards=4),
+    "shuffle-floor": open_readers,
     "first-row": first_row,
 }
 

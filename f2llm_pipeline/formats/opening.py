@@ -18,7 +18,8 @@ from f2llm_pipeline.storage.files import LocalFile, SourceFile, refuse_lfs_point
 
 T = TypeVar("T")
 
-_FOOTER_THREADS = 16
+# Many threads hide the delay of requests, but each holds a footer.
+_REMOTE_THREADS, _LOCAL_THREADS = 16, 2
 
 
 def _attempt(call: Callable[[], T]) -> T | UnreadableError:
@@ -75,7 +76,8 @@ def try_tables(
         results.update({f: each for f, each in both.items() if isinstance(each, UnreadableError)})
         return {file: each for file, each in both.items() if file not in results}
 
-    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+    is_local = all(isinstance(file, LocalFile) for file in files)
+    with ThreadPoolExecutor(_LOCAL_THREADS if is_local else _REMOTE_THREADS) as pool:
         unknown = {file: partial(format_name, file) for file in files if file not in results}
         formats = go_on(unknown, pool.map(_attempt, unknown.values()))
         tables = {f: Table(f, name, FileIndex({}, [], []), cache) for f, name in formats.items()}

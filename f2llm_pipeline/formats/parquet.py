@@ -1,9 +1,9 @@
 """Reading Parquet in bounded memory, from disk or by ranges."""
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,9 +21,15 @@ from f2llm_pipeline.formats.base import (
 )
 from f2llm_pipeline.formats.values import kind_of, leaves
 from f2llm_pipeline.storage.files import SourceFile
-from f2llm_pipeline.storage.ranges import RangeReader
+from f2llm_pipeline.storage.ranges import CROWD, RangeReader
 
 _FIRST_BATCH_ROWS = 16
+_GROWTH = 32
+# Large, as each of F2LLM's 26 columns costs a dozen calls a batch.
+_BATCH_BYTES = 2 * BATCH_BYTES
+_CROWDED_BATCH_BYTES = BATCH_BYTES // 16
+_readers: "weakref.WeakSet[pq.ParquetFile]" = weakref.WeakSet()
+_last_footer: dict[SourceFile, pq.FileMetaData] = {}
 
 
 @contextmanager
@@ -40,16 +46,23 @@ def _opened(file: SourceFile) -> Iterator[pa.NativeFile | RangeReader]:
         ) from None
 
 
-@lru_cache(maxsize=2)
 def _footer(file: SourceFile) -> pq.FileMetaData:
-    with _opened(file) as stream:
-        return pq.read_metadata(stream)
+    if (footer := _last_footer.get(file)) is None:
+        _last_footer.clear()  # first, as a footer of many row groups takes tens of MB
+        with _opened(file) as stream:
+            footer = _last_footer[file] = pq.read_metadata(stream)
+    return footer
+
+
+def _schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
+    """`footer.schema` would make a cycle, which keeps the footer until a full collection."""
+    return pq.ParquetSchema(footer)
 
 
 def _index(file: SourceFile) -> FileIndex:
     footer, fields = _footer(file), dict[str, Field]()
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    for number, (keys, is_list, leaf_type) in enumerate(leaves(footer.schema.to_arrow_schema())):
+    for number, (keys, is_list, leaf_type) in enumerate(leaves(_schema(footer).to_arrow_schema())):
         chunks = [group.column(number) for group in groups]
         holds = "" if all(map(_is_all_null, chunks)) else kind_of(leaf_type)
         values = sum(chunk.num_values for chunk in chunks)
@@ -74,10 +87,10 @@ def _spans(footer: pq.FileMetaData, group: int, columns: Sequence[int]) -> list[
 def _batches(
     file: SourceFile, groups: Sequence[int], names: list[str], threads: bool
 ) -> Iterator[pa.RecordBatch]:
-    footer = _footer(file)
-    found = enumerate(leaves(footer.schema.to_arrow_schema()))
+    schema = _schema(footer := _footer(file))
+    found = enumerate(leaves(schema.to_arrow_schema()))
     columns = [number for number, (keys, _, _) in found if field_name(keys) in names]
-    paths = [footer.schema.column(number).path for number in columns]
+    paths = [schema.column(number).path for number in columns]
     with _opened(file) as stream:
         if remote := isinstance(stream, RangeReader):
             stream.expect(_spans(footer, group, columns) for group in groups)
@@ -89,14 +102,15 @@ def _batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
+        _readers.add(reader)
         rows = _FIRST_BATCH_ROWS
         for batch in reader.iter_batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-            batch_bytes = BATCH_BYTES // 16 if remote and stream.is_crowded else BATCH_BYTES
+            batch_bytes = _BATCH_BYTES if len(_readers) < CROWD else _CROWDED_BATCH_BYTES
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
-            rows = max(1, min(fitting, 8 * rows, BATCH_ROWS))
+            rows = max(1, min(fitting, _GROWTH * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)
             yield batch
 

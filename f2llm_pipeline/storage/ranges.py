@@ -21,7 +21,8 @@ _CONNECTIONS = 12
 # Shared among a process's readers, since `.shuffle()` opens ten.
 _AHEAD_BYTES = 40 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
-_CROWD = 3
+# With this many readers open, each holds less.
+CROWD = 3
 _readers: "weakref.WeakSet[RangeReader]" = weakref.WeakSet()
 
 T = TypeVar("T")
@@ -88,15 +89,10 @@ class RangeReader(io.RawIOBase):
         self._by_place: list[_Piece] = []
 
     def expect(self, stages: Iterable[Sequence[Span]]) -> None:
-        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if self.is_crowded else 1)))
+        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if len(_readers) >= CROWD else 1)))
         self._by_place = sorted(self._coming, key=lambda piece: piece.start)
         _readers.add(self)
         self._fetch_ahead()
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether so many readers are open that each should hold less."""
-        return len(_readers) >= _CROWD
 
     def _begin(self, piece: _Piece) -> Future[bytes]:
         piece.content = piece.content or in_background(

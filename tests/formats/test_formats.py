@@ -1,5 +1,6 @@
 """The ordinary differences between files, which must change nothing."""
 
+import gc
 import gzip
 import json
 import math
@@ -112,3 +113,36 @@ def test_deeply_nested_json_is_read_or_refused_by_line(tmp_path, key, depth):
     built = ways.cli("build", "full", source=path, out=tmp_path / "out.jsonl")
     assert "line 2" in built.stderr or built.returncode == 0
     assert "Checked 2 rows" in ways.cli("check", path).stdout
+
+
+def test_footers_are_freed_without_the_garbage_collector(f2llm):
+    def footers():
+        return sum(type(each) is pq.FileMetaData for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = footers()
+        ways.built(f2llm, seed=771)
+        assert footers() <= before + 1
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_a_corpus_decoded_in_pieces_gives_the_same_rows_and_leaves_none_behind(tmp_path, workers):
+    source, texts = tmp_path / "in", {f"d{n}": f"text {n} " * 30 for n in range(12)}
+    documents = [{"_id": key, "text": text} for key, text in texts.items()]
+    for n in range(3):
+        data.write_jsonl(source / "corpus" / f"part-{n}.jsonl", documents[n::3])
+    data.write_jsonl(
+        source / "queries.jsonl", [{"_id": f"q{n}", "text": f"q {n}"} for n in range(6)]
+    )
+    judged = [
+        {"query-id": f"q{n // 2}", "corpus-id": f"d{n}", "score": 1 - n % 2} for n in range(12)
+    ]
+    data.write_jsonl(source / "qrels" / "train.jsonl", judged)
+    rows = ways.built(source, workers=workers, cache_dir=tmp_path / "cache")
+    found = [p for row in rows for p in row["positive_passages"] + row["negative_passages"]]
+    assert [(p["docid"], p["text"]) for p in found] == list(texts.items())
+    assert len(list(tmp_path.glob("cache/*/text_stores/*"))) == 2

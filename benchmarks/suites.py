@@ -140,13 +140,10 @@ def reading(bench):
         for rows, size in sizes.items():
             label = re.sub(r"\W", "", stored)
             source = bench.data("form", label, rows, {"form": stored}, passage_bytes=size)
-            ours, tuned = (bench.module("forms", way, source, form) for way in ("ours", "tuned"))
-            # Row by row, the larger size would take minutes a source.
-            plain = bench.module("forms", "plain", source, form) if rows == bench.rows else None
-            ratios = (
-                f"{each.seconds / ours.seconds:.1f}×" if each else "" for each in (plain, tuned)
+            ours, *others = (
+                bench.module("forms", way, source, form) for way in ("ours", "plain", "tuned")
             )
-            row(form, f"{rows:,}", ours, *ratios)
+            row(form, f"{rows:,}", ours, *(f"{e.seconds / ours.seconds:.1f}×" for e in others))
 
 
 def limits(bench):

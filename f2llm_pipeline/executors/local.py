@@ -57,7 +57,7 @@ class LocalWorkers(Executor):
             self._pool = loky.ProcessPoolExecutor(
                 self.workers,
                 initializer=_start_worker,
-                initargs=(self._reports, os.getpid()),
+                initargs=(self._reports, os.getpid(), max(1, loky.cpu_count() // self.workers)),
                 env=_WORKER_ENVIRONMENT,
             )
         try:
@@ -83,14 +83,14 @@ class LocalWorkers(Executor):
 _worker_reports: Any = None
 
 
-def _start_worker(reports: Any, parent: int) -> None:
+def _start_worker(reports: Any, parent: int, cores: int) -> None:
     global _worker_reports
     _worker_reports = reports
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     keep_pandas_out()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    pa.set_cpu_count(min(pa.cpu_count(), _DECODING_THREADS))  # each thread keeps a heap
+    pa.set_cpu_count(min(cores, _DECODING_THREADS))  # each thread keeps a heap
 
 
 def _exit_with(parent: int) -> None:

@@ -125,7 +125,7 @@ class Parquet(Format):
         self, file: SourceFile, index: FileIndex, groups: range, names: list[str], sampled: bool
     ) -> Iterator[pa.RecordBatch]:
         # Decoding outweighs the rest only for a sample. Elsewhere its threads would be in the way.
-        return _batches(file, groups, names, threads=sampled)
+        return _batches(file, groups, names, threads=sampled and pa.cpu_count() > 1)
 
 
 FORMAT = Parquet()

@@ -8,13 +8,16 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from f2llm_pipeline.base.arrays import TEXT
 from f2llm_pipeline.formats.base import UnreadableError
 from f2llm_pipeline.storage.files import SourceFile
 from f2llm_pipeline.storage.ranges import RangeReader
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _BUFFER_BYTES = 256 << 10
+_LINES_BYTES = 1 << 20
 
 
 def packed(*suffixes: str) -> tuple[str, ...]:
@@ -65,3 +68,17 @@ class _Unpacked(io.RawIOBase):
 def first_bytes(file: SourceFile, count: int) -> bytes:
     with opened(file, stop=max(count, _BUFFER_BYTES)) as stream:
         return stream.read(count)
+
+
+def text_lines(file: SourceFile) -> Iterator[pa.Array]:
+    """Batches of a plain text file's lines, without their ends."""
+    with opened(file) as stream:
+        reader = io.TextIOWrapper(stream, "utf-8")
+        try:
+            if b"\0" in stream.peek().partition(b"\n")[0]:  # as in UTF-16
+                raise UnicodeError
+            while lines := reader.readlines(_LINES_BYTES):
+                yield pc.ascii_rtrim(pa.array(lines, TEXT), "\n")
+        except UnicodeError:
+            raise UnreadableError(f"{file.path} is not UTF-8 text. Save it as UTF-8.") from None
+    file.refuse_if_changed()

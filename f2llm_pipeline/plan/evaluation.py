@@ -1,7 +1,6 @@
 """The queries of users' evaluation files. No column is guessed: every text counts."""
 
 import hashlib
-import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,13 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from f2llm_pipeline.base.arrays import TEXT, Array
+from f2llm_pipeline.base.arrays import Array
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError, printable
 from f2llm_pipeline.executors import Executor
 from f2llm_pipeline.formats import suffix_of
 from f2llm_pipeline.formats.opening import require_table, try_tables
-from f2llm_pipeline.formats.streams import first_bytes, opened, unpacked_name
+from f2llm_pipeline.formats.streams import first_bytes, text_lines, unpacked_name
 from f2llm_pipeline.formats.tables import Table
 from f2llm_pipeline.formats.values import ValueType
 from f2llm_pipeline.rows.candidates import has_text
@@ -24,7 +23,6 @@ from f2llm_pipeline.rows.queries import distinct, query_digests
 from f2llm_pipeline.sources.locate import UNREAD_SUFFIXES, local_origin
 from f2llm_pipeline.storage.files import LocalFile, SourceFile
 
-_BATCH_BYTES = 1 << 20
 _LEADING_ID = r"^\s*(\S*\d\S*\s|[^\s]+\t)"
 
 
@@ -63,7 +61,7 @@ def _texts(file: SourceFile, cache: Cache, executor: Executor) -> Iterator[pa.Ar
         file = replace(file, path=name + ".jsonl" + file.path[len(name) :])
     # Lines need not all have the same number of cells, and the first may not be a header.
     if as_lines := name.endswith((".tsv", ".csv")) or not suffix_of(file.path):
-        yield from _line_texts(file, "," if name.endswith(".csv") else "\t")
+        yield from _line_texts(file, has_tabs=not name.endswith(".csv"))
     if suffix_of(file.path):
         (table,) = try_tables([file], cache, executor)
         if isinstance(table, Table) or not (as_lines and name.endswith(".tsv")):
@@ -78,18 +76,8 @@ def _cells(table: Table) -> Iterator[pa.Array]:
                     yield columns[name].flatten()
 
 
-def _line_texts(file: SourceFile, delimiter: str) -> Iterator[pa.Array]:
-    with opened(file) as stream:
-        reader = io.TextIOWrapper(stream, "utf-8")
-        try:
-            while batch := reader.readlines(_BATCH_BYTES):
-                if "\0" in batch[0]:
-                    raise UnicodeError
-                lines = pa.array(batch, TEXT)
-                bare = pc.replace_substring_regex(lines, _LEADING_ID, "")
-                cells = (
-                    pc.split_pattern(lines, delimiter).flatten() if delimiter == "\t" else lines[:0]
-                )
-                yield pa.concat_arrays([lines, bare, cells]).unique()
-        except UnicodeError:
-            raise F2LLMError("it is not UTF-8 text. Save it as UTF-8.") from None
+def _line_texts(file: SourceFile, has_tabs: bool) -> Iterator[pa.Array]:
+    for lines in text_lines(file):
+        bare = pc.replace_substring_regex(lines, _LEADING_ID, "")
+        cells = [pc.split_pattern(lines, "\t").flatten()] if has_tabs else []
+        yield pa.concat_arrays([lines, bare, *cells]).unique()

@@ -27,8 +27,9 @@ def apply_filters(ledger: Ledger) -> None:
         # Drawn as if its seed were the only one, so that the other cannot reach it by the cap.
         _cap_sources(ledger, job.recipe.holdout_seed)
         validation = _held_out(ledger, job.recipe.holdout)
-        ledger.fates[ledger.fates == Fate.OVER_SOURCE_CAP] = Fate.TRAIN
-        _cap_sources(ledger, job.recipe.seed)
+        if job.recipe.seed != job.recipe.holdout_seed:
+            ledger.fates[ledger.fates == Fate.OVER_SOURCE_CAP] = Fate.TRAIN
+            _cap_sources(ledger, job.recipe.seed)
         ledger.fates[validation] = Fate.VALIDATION
         _drop_validation_queries(ledger)
     else:

@@ -1,6 +1,5 @@
 """A corpus to mine from: documents in any format, or one on each line of a text file."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.executors import Executor
-from f2llm_pipeline.formats.base import BATCH_BYTES, field_name
+from f2llm_pipeline.formats.base import field_name
 from f2llm_pipeline.formats.opening import require_table, try_tables
-from f2llm_pipeline.formats.streams import opened, unpacked_name
+from f2llm_pipeline.formats.streams import text_lines, unpacked_name
 from f2llm_pipeline.formats.tables import Table
 from f2llm_pipeline.formats.values import ValueType
 from f2llm_pipeline.recipe.options import ReadOptions
@@ -68,18 +67,7 @@ class Corpus:
                 text = pc.if_else(in_evaluation_split(split, len(rows)), None, text)
                 yield Passages.of(text, ReadOptions(), docid, title)
         if self.lines:
-            yield from _lines(self.lines)
-
-
-def _lines(file: SourceFile) -> Iterator[Passages]:
-    with opened(file) as stream:
-        reader = io.TextIOWrapper(stream, "utf-8")
-        try:
-            while batch := reader.readlines(BATCH_BYTES):
-                yield Passages.of(pc.ascii_rtrim(pa.array(batch, TEXT), "\n"), ReadOptions())
-        except UnicodeError:
-            raise F2LLMError(f"{file.path} is not UTF-8 text. Save it as UTF-8.") from None
-    file.refuse_if_changed()
+            yield from (Passages.of(lines, ReadOptions()) for lines in text_lines(self.lines))
 
 
 def open_corpus(

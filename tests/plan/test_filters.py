@@ -42,6 +42,7 @@ def test_evaluation_queries_are_dropped(source, tmp_path, name):
     [
         ("a.jsonl", b'{"text": "q"}\n{oops\n', "line 2"),
         ("a.txt", "who".encode("utf-16"), "not UTF-8"),
+        ("a.txt", "who".encode("utf-16-le"), "not UTF-8"),
         ("a.txt", b"\n", "empty"),
         ("a.xlsx", b"PK", "format is not read"),
     ],

@@ -17,7 +17,7 @@ from f2llm_pipeline.executors import Task, progress
 from f2llm_pipeline.formats.base import BATCH_ROWS
 from f2llm_pipeline.formats.tables import MAX_CELLS, rows_of
 from f2llm_pipeline.recipe.options import MAX_PASSAGES, ReadOptions
-from f2llm_pipeline.rows.candidates import ABSENT, Candidates
+from f2llm_pipeline.rows.candidates import ABSENT, Candidates, Passages
 from f2llm_pipeline.rows.instructions import strip_instructions
 from f2llm_pipeline.rows.queries import distinct, is_among, query_digests
 from f2llm_pipeline.sources.column_files import (
@@ -57,6 +57,10 @@ class GroupedLayout(Layout):
         self.title, self.path = layouts[0].title, layouts[0].path
         self.tables = [table for layout in layouts for table in layout.tables]
         self.stores = list({s.key: s for layout in layouts for s in layout.stores}.values())
+        # Passages that all lie in one store are pointed at rather than copied.
+        documents = [store for store in self.stores if store.role == "document"]
+        in_one_store = len(documents) == 1 and all(layout.stores for layout in layouts)
+        self._documents = documents[0] if in_one_store else None
         self.labels = frozenset().union(*(layout.labels for layout in layouts))
         self.passage_parts = set().union(*(layout.passage_parts for layout in layouts))
         self.has_scores = any(layout.has_scores for layout in layouts)
@@ -85,7 +89,7 @@ class GroupedLayout(Layout):
         counts = self._counts(folder := self._prepare())
         self.group_rows = np.diff([*range(0, len(counts), _GROUP_ROWS), len(counts)]).tolist()
         self.has_negatives = bool(counts[:, 1].any())
-        query, passage = (mapped_texts(folder / name) for name in ("query", "text"))
+        query, passage = mapped_texts(folder / "query"), self._passages(folder).text
         self._mean_row = MeanRow(
             query.nbytes / len(query),
             passage.nbytes / max(1, len(passage)),
@@ -101,6 +105,9 @@ class GroupedLayout(Layout):
 
     def first_queries(self) -> list[str]:
         return self._parts[0].layout.first_queries()
+
+    def _passages(self, folder: Path) -> Passages:
+        return self._documents.open().passages if self._documents else mapped_passages(folder)
 
     @staticmethod
     def _counts(folder: Path) -> Array:
@@ -131,7 +138,7 @@ class GroupedLayout(Layout):
     ) -> Iterator[Candidates]:
         folder, span = self._prepare(), rows_of(self.group_rows, groups)
         passages, queries, counts = (
-            mapped_passages(folder),
+            self._passages(folder),
             mapped_texts(folder / "query"),
             self._counts(folder),
         )
@@ -142,6 +149,7 @@ class GroupedLayout(Layout):
             mapped_numbers(folder / "scores", np.float64),
             mapped_numbers(folder / "leaked", bool),
         )
+        places = mapped_numbers(folder / "places", np.int64) if self._documents else None
         every = (
             np.arange(span.start, span.stop)
             if wanted is None
@@ -155,8 +163,9 @@ class GroupedLayout(Layout):
                 (starts[rows] + counts[rows, 0], counts[rows, 1]),
             ):
                 indices = order[ranges_of(first, count)]
+                pooled = indices if places is None else places[indices]
                 sides.append(
-                    (to_matrix(indices, count, ABSENT), to_matrix(scores[indices], count, np.nan))
+                    (to_matrix(pooled, count, ABSENT), to_matrix(scores[indices], count, np.nan))
                 )
             (positives, above), (negatives, below) = sides
             labels = self._label_columns(folder, firsts[rows])
@@ -206,13 +215,11 @@ class GroupedLayout(Layout):
         lines, columns = np.nonzero(indices != ABSENT)
         usable = pool.sketches[indices[lines, columns]] != 0
         lines, columns = lines[usable], columns[usable]
-        passages = pool.take(indices[lines, columns])
-        has = self.passage_parts
-        docid = passages.named_ids() if "docids" in has else None
-        title = passages.title if passages.title is not None else pa.nulls(len(lines), TEXT)
-        add_passages(
-            writer, replace(passages, docid=docid, title=title if "titles" in has else None)
-        )
+        passages = pool.take(places := indices[lines, columns])
+        if self._documents:
+            writer.add_numbers("places", places)
+        else:
+            add_passages(writer, self._with_all_parts(passages))
         scores = np.full(len(lines), np.nan)
         if batch.positive_scores is not None and batch.negative_scores is not None:
             scores = np.hstack([batch.positive_scores, batch.negative_scores])[lines, columns]
@@ -220,6 +227,13 @@ class GroupedLayout(Layout):
         writer.add_numbers("hashes", hash64(passages.text))
         # Two slots a row: one for its positives, then one for its negatives.
         writer.add_numbers("slots", 2 * (first_row + lines) + (columns >= batch.positives.shape[1]))
+
+    def _with_all_parts(self, passages: Passages) -> Passages:
+        has, title = self.passage_parts, passages.title
+        if title is None and "titles" in has:
+            title = pa.nulls(len(passages.text), TEXT)
+        docid = passages.named_ids() if "docids" in has else None
+        return replace(passages, docid=docid, title=title if "titles" in has else None)
 
     def _merge(self, writer: ColumnWriter) -> None:
         keys = mapped_numbers(self._folder / "keys", "S16")

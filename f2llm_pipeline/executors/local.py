@@ -90,7 +90,7 @@ def _start_worker(reports: Any, parent: int, cores: int) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     keep_pandas_out()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    pa.set_cpu_count(min(cores, _DECODING_THREADS))  # each thread keeps a heap
+    pa.set_cpu_count(min(pa.cpu_count(), cores, _DECODING_THREADS))  # each thread keeps a heap
 
 
 def _exit_with(parent: int) -> None:

@@ -25,8 +25,6 @@ from f2llm_pipeline.storage.ranges import CROWD, RangeReader
 
 _FIRST_BATCH_ROWS = 16
 _GROWTH = 32
-# Large, as each of F2LLM's 26 columns costs a dozen calls a batch.
-_BATCH_BYTES = 2 * BATCH_BYTES
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
 _readers: "weakref.WeakSet[pq.ParquetFile]" = weakref.WeakSet()
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
@@ -108,7 +106,7 @@ def _batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-            batch_bytes = _BATCH_BYTES if len(_readers) < CROWD else _CROWDED_BATCH_BYTES
+            batch_bytes = BATCH_BYTES if len(_readers) < CROWD else _CROWDED_BATCH_BYTES
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
             rows = max(1, min(fitting, _GROWTH * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)

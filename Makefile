@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # To test one release of `datasets`: make test VENV=.venv-3.6 WITH=datasets==3.6.0
 WITH ?=
 TESTS ?=
+# Hundreds of tests start a process, and none of those should have to compile the package.
+RUN_TESTS = $(BIN)/python -m compileall -q f2llm_pipeline f2llm_tevatron.py && \
+	$(BIN)/pytest -q -n auto $(TESTS)
 
 .PHONY: demo test lint test-lowest test-install test-training benchmark generated
 .PRECIOUS: $(VENV)/has-%
@@ -12,10 +15,8 @@ demo: $(VENV)/has-plot
 	$(BIN)/f2llm-tevatron demo
 	@echo "To have the command on your PATH: . $(BIN)/activate"
 
-# Hundreds of tests start a process, and none of those should have to compile the package.
 test: $(VENV)/has-test
-	$(BIN)/python -m compileall -q f2llm_pipeline f2llm_tevatron.py
-	$(BIN)/pytest -q -n auto $(TESTS)
+	$(RUN_TESTS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
@@ -28,7 +29,7 @@ test-lowest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--resolution lowest-direct --editable ".[test]"
-	$(BIN)/pytest -q -n auto $(TESTS)
+	$(RUN_TESTS)
 
 test-install: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/pytest -q tests/install

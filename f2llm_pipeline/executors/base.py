@@ -60,11 +60,12 @@ def start_order(tasks: Sequence[Task[T]], workers: int) -> list[int]:
     """Source order, so that output can be joined while work goes on, but stragglers first.
 
     A straggler would still be running when the other workers have finished all that follows it.
+    A short wait for it is cheaper than copying its output at the end, as it decodes on idle cores.
     """
     stragglers, others, following = [], [], 0
     even_share = sum(task.bytes for task in tasks) // workers
     for index, task in reversed(list(enumerate(tasks))):
-        if task.bytes - following // max(1, workers - 1) > even_share // 5:
+        if task.bytes - following // max(1, workers - 1) > even_share // 3:
             stragglers.append(index)
         else:
             others.append(index)

@@ -1,7 +1,6 @@
 """Reading Parquet in bounded memory, from disk or by ranges."""
 
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,12 +20,11 @@ from f2llm_pipeline.formats.base import (
 )
 from f2llm_pipeline.formats.values import kind_of, leaves
 from f2llm_pipeline.storage.files import SourceFile
-from f2llm_pipeline.storage.ranges import CROWD, RangeReader
+from f2llm_pipeline.storage.ranges import RangeReader, is_crowded, open_readers
 
 _FIRST_BATCH_ROWS = 16
 _GROWTH = 32
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
-_readers: "weakref.WeakSet[pq.ParquetFile]" = weakref.WeakSet()
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
 
 
@@ -92,6 +90,7 @@ def _batches(
     with _opened(file) as stream:
         if remote := isinstance(stream, RangeReader):
             stream.expect(_spans(footer, group, columns) for group in groups)
+        open_readers.add(stream)
         reader = pq.ParquetFile(
             stream,
             metadata=footer,
@@ -100,13 +99,12 @@ def _batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        _readers.add(reader)
         rows = _FIRST_BATCH_ROWS
         for batch in reader.iter_batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-            batch_bytes = BATCH_BYTES if len(_readers) < CROWD else _CROWDED_BATCH_BYTES
+            batch_bytes = _CROWDED_BATCH_BYTES if is_crowded() else BATCH_BYTES
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
             rows = max(1, min(fitting, _GROWTH * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)

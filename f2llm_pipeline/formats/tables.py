@@ -35,6 +35,10 @@ def rows_of(group_rows: Sequence[int], groups: range) -> range:
     return range(first, first + sum(group_rows[groups.start : groups.stop]))
 
 
+def bytes_of(group_bytes: Sequence[int], groups: range) -> int:
+    return sum(group_bytes[groups.start : groups.stop])
+
+
 @dataclass(frozen=True)
 class Table:
     file: SourceFile

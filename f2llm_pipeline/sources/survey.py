@@ -17,7 +17,7 @@ from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import derive, hash64
 from f2llm_pipeline.base.integrity import CHECKSUM_BYTES, write_checked, write_json
 from f2llm_pipeline.executors import Executor, Task
-from f2llm_pipeline.formats.tables import rows_of
+from f2llm_pipeline.formats.tables import bytes_of, rows_of
 from f2llm_pipeline.rows.candidates import has_text
 from f2llm_pipeline.sources.layouts.base import Layout
 from f2llm_pipeline.sources.values import in_evaluation_split
@@ -117,7 +117,7 @@ class Surveys:
 
     @staticmethod
     def _task(layout: Layout, name: str, groups: range) -> Task[tuple[Survey, Array]]:
-        size = sum(layout.group_bytes[groups.start : groups.stop])
+        size = bytes_of(layout.group_bytes, groups)
         rows = len(rows_of(layout.group_rows, groups))
         return Task(partial(_survey_groups, layout, name, groups), rows, size)
 

@@ -17,7 +17,7 @@ from f2llm_pipeline.base.cache import Cache, digest
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import id_hash
 from f2llm_pipeline.executors import Task
-from f2llm_pipeline.formats.tables import Table
+from f2llm_pipeline.formats.tables import Table, bytes_of
 from f2llm_pipeline.formats.values import ValueType
 from f2llm_pipeline.recipe.options import ReadOptions
 from f2llm_pipeline.rows.candidates import Passages
@@ -99,7 +99,7 @@ class _Piece:
 
     @property
     def bytes(self) -> int:
-        return sum(self.part.table.index.group_bytes[self.groups.start : self.groups.stop])
+        return bytes_of(self.part.table.index.group_bytes, self.groups)
 
 
 class TextStore:

@@ -21,12 +21,17 @@ _CONNECTIONS = 12
 # Shared among a process's readers, since `.shuffle()` opens ten.
 _AHEAD_BYTES = 40 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
-# With this many readers open, each holds less.
-CROWD = 3
-_readers: "weakref.WeakSet[RangeReader]" = weakref.WeakSet()
+_CROWD = 3
+# The files that this process is reading through, local Parquet among them.
+open_readers: "weakref.WeakSet[object]" = weakref.WeakSet()
 
 T = TypeVar("T")
 Span = tuple[int, int]
+
+
+def is_crowded() -> bool:
+    """Whether so many readers are open that each should hold less."""
+    return len(open_readers) >= _CROWD
 
 
 @cache
@@ -89,9 +94,9 @@ class RangeReader(io.RawIOBase):
         self._by_place: list[_Piece] = []
 
     def expect(self, stages: Iterable[Sequence[Span]]) -> None:
-        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if len(_readers) >= CROWD else 1)))
+        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if is_crowded() else 1)))
         self._by_place = sorted(self._coming, key=lambda piece: piece.start)
-        _readers.add(self)
+        open_readers.add(self)
         self._fetch_ahead()
 
     def _begin(self, piece: _Piece) -> Future[bytes]:
@@ -101,7 +106,7 @@ class RangeReader(io.RawIOBase):
         return piece.content
 
     def _fetch_ahead(self) -> None:
-        room = max(_LEAST_AHEAD_BYTES, _AHEAD_BYTES // max(1, len(_readers)))
+        room = max(_LEAST_AHEAD_BYTES, _AHEAD_BYTES // max(1, len(open_readers)))
         while self._coming and self._ahead < room:
             if (piece := self._coming.popleft()).content is None and piece.unread > 0:
                 self._begin(piece)
@@ -157,6 +162,6 @@ class RangeReader(io.RawIOBase):
                 piece.content.cancel()
         self._coming.clear()
         self._by_place = []
-        if _readers is not None:  # an abandoned reader is closed after modules are gone
-            _readers.discard(self)
+        if open_readers is not None:  # an abandoned reader is closed after modules are gone
+            open_readers.discard(self)
         super().close()

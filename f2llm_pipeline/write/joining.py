@@ -7,11 +7,8 @@ import xxhash
 
 from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.schemas.base import Stream
-from f2llm_pipeline.write.turns import joined_name
+from f2llm_pipeline.write.turns import COPY_BYTES, joined_name
 from f2llm_pipeline.write.writers import Digests, StagedFile
-
-# Small enough that a block is still in the processor's cache when it is written.
-_BLOCK_BYTES = 1 << 20
 
 
 def is_whole(folder: Path, part: StagedFile) -> bool:
@@ -41,8 +38,8 @@ class JoinedFile:
             self._path.touch()
             with self._path.open("r+b") as joined:
                 joined.seek(self._whole.bytes)
-                for start in range(0, part.bytes, _BLOCK_BYTES):
-                    self._digests.update(block := content[start : start + _BLOCK_BYTES])
+                for start in range(0, part.bytes, COPY_BYTES):
+                    self._digests.update(block := content[start : start + COPY_BYTES])
                     joined.write(block)
             path.unlink()
         else:

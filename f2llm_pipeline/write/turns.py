@@ -7,6 +7,7 @@ what outgrows that, or outlasts the wait, goes to a file of its own that has to 
 import io
 import json
 import os
+import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from f2llm_pipeline.base.cache import digest
-from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.base.integrity import read_json, with_checksum
 from f2llm_pipeline.schemas.base import Stream
 
 HELD_BYTES = 64 << 20
+# Small enough that a block is still in the processor's cache when it is written.
+COPY_BYTES = 1 << 20
 # For that many bytes. Fewer are quicker to copy, and so are worth less of a wait.
 _PATIENCE_SECONDS = 0.5
 # A task further than this from the head cannot expect its turn soon.
@@ -81,7 +83,8 @@ class TurnFile(io.RawIOBase):
             joined.seek(sizes.get(self._joined.name, 0))
             if self._file:
                 self._file.close()
-                joined.write(mapped(self._path))
+                with self._path.open("rb") as own:
+                    shutil.copyfileobj(own, joined, COPY_BYTES)
                 self._path.unlink()
             self._file, self._in_place = joined, True
         return int(self._turn.position - position)

@@ -22,7 +22,8 @@ from f2llm_pipeline.write.turns import Turn, TurnFile
 SHARD_BYTES = 256 << 20
 # A streaming reader holds a row group or so of each shard that it has open.
 ROW_GROUP_BYTES = 4 << 20
-_JSON_ROWS = 32
+# Rows in blocks of this size stay in the processor's cache from their encoding to their writing.
+_JSON_BLOCK_BYTES = 512 << 10
 _SHARDS_LEFT = 40
 
 
@@ -109,18 +110,17 @@ class JsonlWriter(FileWriter):
     def __init__(self, folder: Path, stream: Stream, turn: Turn) -> None:
         super().__init__(folder, stream)
         self._target = TurnFile(self.new_path(), stream, turn)
-        self._file = io.BufferedWriter(_DigestedFile(self._target, self.files[0], False), 1 << 20)
+        self._file = _DigestedFile(self._target, self.files[0], with_sha256=False)
 
     def write(self, table: pa.Table) -> None:
-        # A few rows at a time stay in the processor's cache and spare the garbage collector.
-        for batch in table.to_batches(_JSON_ROWS):
-            rows = batch.to_pylist()
-            self._file.writelines([orjson.dumps(r, option=orjson.OPT_APPEND_NEWLINE) for r in rows])
+        size = int(row_bytes(table).sum())
+        for batch in table.to_batches(1 + _JSON_BLOCK_BYTES * len(table) // max(1, size)):
+            lines = [orjson.dumps(r, option=orjson.OPT_APPEND_NEWLINE) for r in batch.to_pylist()]
+            self._file.write(b"".join(lines))
         self.files[0].rows += len(table)
-        self.files[0].data_bytes += int(row_bytes(table).sum())
+        self.files[0].data_bytes += size
 
     def close(self) -> None:
-        self._file.flush()
         self._target.finish()
         self._file.close()
 

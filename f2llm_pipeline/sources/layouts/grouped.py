@@ -215,16 +215,18 @@ class GroupedLayout(Layout):
         lines, columns = np.nonzero(indices != ABSENT)
         usable = pool.sketches[indices[lines, columns]] != 0
         lines, columns = lines[usable], columns[usable]
-        passages = pool.take(places := indices[lines, columns])
+        places = indices[lines, columns]
         if self._documents:
             writer.add_numbers("places", places)
+            texts = pool.text.take(places)
         else:
-            add_passages(writer, self._with_all_parts(passages))
+            add_passages(writer, passages := self._with_all_parts(pool.take(places)))
+            texts = passages.text
         scores = np.full(len(lines), np.nan)
         if batch.positive_scores is not None and batch.negative_scores is not None:
             scores = np.hstack([batch.positive_scores, batch.negative_scores])[lines, columns]
         writer.add_numbers("scores", scores)
-        writer.add_numbers("hashes", hash64(passages.text))
+        writer.add_numbers("hashes", hash64(texts))
         # Two slots a row: one for its positives, then one for its negatives.
         writer.add_numbers("slots", 2 * (first_row + lines) + (columns >= batch.positives.shape[1]))
 

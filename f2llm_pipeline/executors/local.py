@@ -29,7 +29,7 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
 }
-_DECODING_THREADS = 4
+_MOST_DECODING_THREADS = 4  # each keeps a heap
 # Rows are short-lived dicts without cycles, which the collector would go through for nothing.
 _OBJECTS_A_COLLECTION = 100_000
 
@@ -57,7 +57,7 @@ class LocalWorkers(Executor):
             self._pool = loky.ProcessPoolExecutor(
                 self.workers,
                 initializer=_start_worker,
-                initargs=(self._reports, os.getpid(), max(1, loky.cpu_count() // self.workers)),
+                initargs=(self._reports, os.getpid(), self._decoding_threads()),
                 env=_WORKER_ENVIRONMENT,
             )
         try:
@@ -74,6 +74,10 @@ class LocalWorkers(Executor):
         except BrokenExecutor:
             raise F2LLMError(DEAD_WORKER) from None
 
+    def _decoding_threads(self) -> int:
+        """At least two, so that the largest file can use a core that another worker has left."""
+        return int(min(max(2, loky.cpu_count() // self.workers), _MOST_DECODING_THREADS))
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
@@ -83,14 +87,14 @@ class LocalWorkers(Executor):
 _worker_reports: Any = None
 
 
-def _start_worker(reports: Any, parent: int, cores: int) -> None:
+def _start_worker(reports: Any, parent: int, decoding_threads: int) -> None:
     global _worker_reports
     _worker_reports = reports
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     keep_pandas_out()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    pa.set_cpu_count(min(pa.cpu_count(), cores, _DECODING_THREADS))  # each thread keeps a heap
+    pa.set_cpu_count(min(pa.cpu_count(), decoding_threads))
 
 
 def _exit_with(parent: int) -> None:

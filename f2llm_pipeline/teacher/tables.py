@@ -44,6 +44,15 @@ class WrittenTables:
     counts: list[RowCounts]
 
 
+@dataclass(frozen=True)
+class _TableTask(WriteTask):
+    rows: range
+
+    @property
+    def extent(self) -> object:
+        return [self.rows.start, self.rows.stop]
+
+
 def _text_table(inputs: Inputs, table: str, rows: range) -> pa.Table:
     found = _TEXT_COLUMNS[table].items()
     places = np.array(rows, np.int64)
@@ -55,9 +64,9 @@ def _text_runs(inputs: Inputs, table: str, rows: range, size: int) -> list[range
     return [rows[run.start : run.stop] for run in cut_by_weight(np.diff(text_offsets(texts)), size)]
 
 
-def _write_texts(inputs: Inputs, task: WriteTask, rows: range) -> None:
+def _write_texts(inputs: Inputs, task: _TableTask) -> None:
     output = TaskOutput(task)
-    for run in _text_runs(inputs, task.table, rows, BATCH_BYTES):
+    for run in _text_runs(inputs, task.table, task.rows, BATCH_BYTES):
         output.write(_text_table(inputs, task.table, run))
     output.finish()
 
@@ -77,10 +86,10 @@ def _scores_table(inputs: Inputs, scored: ScoredRows) -> pa.Table:
     )
 
 
-def _write_scores(scorer: Scorer, task: WriteTask, rows: range) -> None:
+def _write_scores(scorer: Scorer, task: _TableTask) -> None:
     output = TaskOutput(task)
     counts = output.result.counts
-    for scored in (each for each in scorer.rows_of(rows) if len(each.rows)):
+    for scored in (each for each in scorer.rows_of(task.rows) if len(each.rows)):
         output.write(table := _scores_table(scorer.inputs, scored))
         counts.short_rows += int((scored.lengths <= scorer.depth).sum())
         counts.add_kept(table["source"], table["task_type"])
@@ -102,11 +111,11 @@ def write_tables(
         return [_finished(task) or _damaged(area) for task, _, _ in tasks]
 
     def work_on(
-        table: str, write: Callable[..., None], runs: Sequence[range], sizes: Iterable[int]
+        table: str, write: Callable[[_TableTask], None], runs: Sequence[range], sizes: Iterable[int]
     ) -> Iterator[tuple[WriteTask, Callable[[], None], int]]:
         for rows, size in zip(runs, sizes, strict=True):
-            task = WriteTask(area, table, next(numbers))
-            yield task, partial(write, task, rows), size
+            task = _TableTask(area, table, next(numbers), rows)
+            yield task, partial(write, task), size
 
     positives = inputs.spans[:, 1]
     least = _PASSAGES_A_TASK // ROWS_A_TASK

@@ -1,5 +1,6 @@
 """What a worker does: convert a shard, or sort a bucket, into staged files, and record that."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from f2llm_pipeline.base.arrays import Array, columns_of
+from f2llm_pipeline.base.cache import digest
 from f2llm_pipeline.base.disk import mapped
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hashing import hash64
@@ -62,7 +64,7 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
-class WriteTask:
+class WriteTask(ABC):
     area: StagingArea
     table: str  # a split, or a side table
     number: int  # among all of its config's tasks
@@ -72,8 +74,13 @@ class WriteTask:
         return False
 
     @property
+    @abstractmethod
+    def extent(self) -> object:
+        """Which of the table's rows it writes. Another release may cut the work another way."""
+
+    @property
     def result_path(self) -> Path:
-        return self.area.folder / f"task-{self.number}.json"
+        return self.area.folder / f"task-{self.number}-{digest(self.table, self.extent)}.json"
 
 
 @dataclass(frozen=True)
@@ -84,17 +91,29 @@ class ConvertTask(WriteTask):
     def fits_memory(self) -> bool:
         return self.selection.shard.bytes <= HELD_BYTES
 
+    @property
+    def extent(self) -> object:
+        return self.selection.shard.key
+
 
 @dataclass(frozen=True)
 class SortTask(WriteTask):
     bucket: Bucket
     unique_key: str | None
 
+    @property
+    def extent(self) -> object:
+        return [self.bucket.low, self.bucket.high]
+
 
 @dataclass(frozen=True)
 class MergeTask(WriteTask):
     files: tuple[StagedFile, ...]
     columns: pa.Schema
+
+    @property
+    def extent(self) -> object:
+        return [file.xxh3 for file in self.files]
 
     def replace_in(self, shards: list[StagedFile], merged: TaskResult) -> None:
         first = shards.index(self.files[0])

@@ -146,13 +146,29 @@ def test_a_swap_that_was_cut_off_does_not_outlast_a_build_of_the_old_recipe(f2ll
     assert ways.contents(folder) == ways.contents(tmp_path / "old")
 
 
+@pytest.fixture
+def small_groups(owl, tmp_path):
+    for path in owl.rglob("*.parquet"):
+        data.write(tmp_path / "in" / path.relative_to(owl), pq.read_table(path), row_group_size=3)
+    return tmp_path / "in"
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_jsonl_goes_straight_to_its_place_whoever_finishes_first(
-    owl, tmp_path, monkeypatch, workers
+    owl, small_groups, tmp_path, monkeypatch, workers
 ):
     monkeypatch.setattr(staging, "HELD_BYTES", 3000)
-    source = tmp_path / "in"
-    for path in owl.rglob("*.parquet"):
-        data.write(source / path.relative_to(owl), pq.read_table(path), row_group_size=3)
-    build("owl_kd", source=source, out=tmp_path / "x.jsonl", workers=workers)
+    build("owl_kd", source=small_groups, out=tmp_path / "x.jsonl", workers=workers)
+    assert data.read_jsonl(tmp_path / "x.jsonl") == reference.rows(owl, "owl_kd")
+
+
+def test_a_build_resumes_rightly_under_a_release_that_cuts_tasks_another_way(
+    owl, small_groups, tmp_path, monkeypatch
+):
+    options = {"source": small_groups, "out": tmp_path / "x.jsonl", "workers": 1}
+    halfway = ways.count_changes("owl_kd", **options | {"out": tmp_path / "calm.jsonl"}) * 2 // 3
+    ways.cut_off(halfway, signal.SIGKILL, "owl_kd", **options)
+    assert list(tmp_path.glob(".x.jsonl*/staged/*/*/task-*.json"))
+    monkeypatch.setattr(staging, "HELD_BYTES", 3000)
+    build("owl_kd", **options)
     assert data.read_jsonl(tmp_path / "x.jsonl") == reference.rows(owl, "owl_kd")

@@ -24,6 +24,8 @@ from f2llm_pipeline.storage.ranges import RangeReader, is_crowded, open_readers
 
 _FIRST_BATCH_ROWS = 16
 _GROWTH = 32
+# Smaller than other formats' batches, because a page of each column is held as well.
+_BATCH_BYTES = BATCH_BYTES * 3 // 4
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
 
@@ -104,7 +106,7 @@ def _batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-            batch_bytes = _CROWDED_BATCH_BYTES if is_crowded() else BATCH_BYTES
+            batch_bytes = _CROWDED_BATCH_BYTES if is_crowded() else _BATCH_BYTES
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
             rows = max(1, min(fitting, _GROWTH * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)

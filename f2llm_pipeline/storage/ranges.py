@@ -19,7 +19,7 @@ from f2llm_pipeline.storage.files import SourceFile
 PIECE_BYTES = 1 << 20
 _CONNECTIONS = 12
 # Shared among a process's readers, since `.shuffle()` opens ten.
-_AHEAD_BYTES = 40 << 20
+_AHEAD_BYTES = 32 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
 _CROWD = 3
 # The files that this process is reading through, local Parquet among them.

@@ -5,7 +5,7 @@ import re
 from benchmarks import forms, generate
 from benchmarks.link import first_rows, link
 from benchmarks.measure import CLI, Cost, row, table
-from benchmarks.teachers import bfloat16, searching, teachers
+from benchmarks.teachers import searching, teachers
 
 SAMPLED = ("680k", "lenbalanced_680k", "lenbal6633_680k")
 ONE_FILE = {"files": {"paq": 1}}
@@ -224,7 +224,6 @@ SUITES = {
         true_size,
         mixes,
         teachers,
-        bfloat16,
         searching,
     )
 }

@@ -121,32 +121,7 @@ def _agreement(folder, out):
         own = ours[query, passages[0]]
         gap = max(gap, np.abs(np.subtract(own["scores"], scores)).max())
         differing += {texts[each] for each in own["document_ids"]} != set(passages)
-    return f"scores within {gap:.1e}; other negatives in {differing} rows"
-
-
-def _mining(folder, out, precision):
-    inputs = (folder / "pairs.parquet", "--corpus", folder / "corpus.parquet")
-    options = ("--depth", NEGATIVES, "--nv-threshold", "off", "--precision", precision)
-    return ("mine", *inputs, "--teacher", MODEL, "--out", out, *options)
-
-
-def as_if_with_bfloat16(*command):
-    """Without the instructions, PyTorch computes in bfloat16 all the same, but slowly."""
-    from f2llm_pipeline import cli
-    from f2llm_pipeline.teacher import loading
-
-    loading.has_bfloat16 = lambda device: True
-    sys.exit(cli.run(command))
-
-
-def bfloat16(bench):
-    """How far bfloat16 moves the scores, on any processor."""
-    folder, out = bench.folder / "teachers", bench.out / "out"
-    _write_data(folder)
-    bench.module("teachers", "mine_hard_negatives", folder)
-    bench.module("teachers", "as_if_with_bfloat16", *_mining(folder, out, "auto"))
-    table("Job", "Agreement with `mine_hard_negatives`")
-    row("`mine` in bfloat16", _agreement(folder, out))
+    return f"scores within {gap:.0e}; other negatives in {differing} rows"
 
 
 def teachers(bench):
@@ -158,8 +133,10 @@ def teachers(bench):
         row(label, ours, other, f"**{other.seconds / ours.seconds:.2f}×**", agreement)
 
     theirs = bench.module("teachers", "mine_hard_negatives", folder)
+    mining = ("--corpus", folder / "corpus.parquet", "--depth", NEGATIVES, "--nv-threshold", "off")
     for precision in ("auto", "float32"):
-        ours = bench.time(*CLI, *_mining(folder, out, precision))
+        options = ("--teacher", MODEL, "--out", out, "--precision", precision, *mining)
+        ours = bench.time(*CLI, "mine", folder / "pairs.parquet", *options)
         used = "bfloat16" if "bfloat16" in ours.output else "float32"
         compare(f"`mine` in {used}", ours, theirs, _agreement(folder, out))
         if used == "float32":

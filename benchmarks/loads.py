@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import script
 
+PASSAGES_A_ROW = 8
 TEXT = datasets.Value("string")
 PASSAGES = [{"docid": TEXT, "title": TEXT, "text": TEXT}]
 FEATURES = datasets.Features(
@@ -37,17 +38,21 @@ def first_row(source, name="full", size="all"):
     return time.perf_counter() - start
 
 
-def shuffled(source, **options):
-    return count(islice(ours(source, streaming=True).shuffle(seed=0, **options), 100_000))
+def shuffled(stream, **options):
+    return count(islice(stream.shuffle(seed=0, **options), 100_000))
 
 
-def open_readers(source):
-    """The floor of `shuffled`: pyarrow reads the same rows from ten files at once."""
-    files = [
-        pq.ParquetFile(p, pre_buffer=False, buffer_size=1 << 16) for p in Path(source).iterdir()
-    ]
-    readers = [file.iter_batches(16, use_threads=False) for file in files]
-    return count(islice(zip(*readers, strict=False), 100_000 // (16 * len(files))))
+def decoded_rows(paths):
+    for path in paths:
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+        for batch in file.iter_batches(16, use_threads=False):
+            yield from batch.select(range(min(1 + PASSAGES_A_ROW, batch.num_columns))).to_pylist()
+
+
+def bare_stream(source):
+    """The floor of a stream's memory: pyarrow decodes the same files, and nothing is converted."""
+    paths = sorted(Path(source).iterdir())
+    return datasets.IterableDataset.from_generator(decoded_rows, gen_kwargs={"paths": paths})
 
 
 USES = {
@@ -58,9 +63,9 @@ USES = {
     "stream": lambda source: count(ours(source, streaming=True)),
     "stream-script": lambda source: count(script_stream(source, FEATURES)),
     "stream-bare-script": lambda source: count(script_stream(source, None)),
-    "shuffle": shuffled,
-    "shuffle-4": lambda source: shuffled(source, max_buffer_input_shards=4),
-    "shuffle-floor": open_readers,
+    "shuffle": lambda source: shuffled(ours(source, streaming=True)),
+    "shuffle-4": lambda source: shuffled(ours(source, streaming=True), max_buffer_input_shards=4),
+    "shuffle-floor": lambda source: shuffled(bare_stream(source)),
     "first-row": first_row,
 }
 

@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.script import BINS, NOT_RETRIEVAL
+from benchmarks.script import BINS, NEGATIVES, NOT_RETRIEVAL
 from f2llm_pipeline.executors.startup import keep_pandas_out
 from f2llm_pipeline.plan.lengths import find_tokenizer
 from f2llm_pipeline.recipe.options import MODERNBERT
 
-PASSAGES = 8
+PASSAGES = 1 + NEGATIVES
 BATCH_BYTES = 4 << 20
 
 

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from benchmarks import script
 
-PASSAGES_A_ROW = 8
 TEXT = datasets.Value("string")
 PASSAGES = [{"docid": TEXT, "title": TEXT, "text": TEXT}]
 FEATURES = datasets.Features(
@@ -43,10 +42,11 @@ def shuffled(stream, **options):
 
 
 def decoded_rows(paths):
+    texts = 2 + script.NEGATIVES  # with the query and the positive
     for path in paths:
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
         for batch in file.iter_batches(16, use_threads=False):
-            yield from batch.select(range(min(1 + PASSAGES_A_ROW, batch.num_columns))).to_pylist()
+            yield from batch.select(range(min(texts, batch.num_columns))).to_pylist()
 
 
 def bare_stream(source):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 NOT_RETRIEVAL = ("reddit_clustering_p2p", "arxiv_clustering_s2s", "imdb")
+NEGATIVES = 7
 BINS = {
     "680k": ([], [1]),
     "lenbalanced_680k": ([100, 300], [1, 1, 1]),
@@ -42,11 +43,12 @@ def tevatron_row(number, row, rng):
         for name, text in row.items()
         if name.startswith("negative_") and is_usable(text) and text != positive
     ]
+    drawn = rng.sample(negatives, min(NEGATIVES, len(negatives)))
     return {
         "query_id": str(number),
         "query": row["query"],
         "positive_passages": [passage(positive)],
-        "negative_passages": [passage(t) for t in rng.sample(negatives, min(7, len(negatives)))],
+        "negative_passages": [passage(text) for text in drawn],
     }
 
 
@@ -97,13 +99,15 @@ def owl_kd(source):
         documents = {row["document_id"]: row["document"] for row in rows("documents", language)}
         for row in rows("scores", language):
             (positive, best), *candidates = zip(row["document_ids"], row["scores"], strict=True)
-            hard = [(key, score) for key, score in candidates if -1 != score < 0.99 * best][:7]
+            hard = [(key, score) for key, score in candidates if -1 != score < 0.99 * best]
             if best != -1 and hard:
                 yield {
                     "query_id": row["query_id"],
                     "query": queries[row["query_id"]],
                     "positive_passages": [passage(documents[positive], score=best)],
-                    "negative_passages": [passage(documents[key], score=s) for key, s in hard],
+                    "negative_passages": [
+                        passage(documents[key], score=s) for key, s in hard[:NEGATIVES]
+                    ],
                     "language": language,
                 }
 

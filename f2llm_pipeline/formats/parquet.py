@@ -24,8 +24,8 @@ from f2llm_pipeline.storage.ranges import RangeReader, is_crowded, open_readers
 
 _FIRST_BATCH_ROWS = 16
 _GROWTH = 32
-# Smaller than other formats' batches, because a page of each column is held as well.
-_BATCH_BYTES = BATCH_BYTES * 3 // 4
+# Larger than other formats' batches: with 26 columns, each costs 4 ms whatever its size.
+_BATCH_BYTES = BATCH_BYTES * 3 // 2
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# All columns start a new page at about the same row, so one batch in four bears most of the cost.
-_DEPTH = 4
+# All columns start a new page at about the same row, so one batch in two bears most of the cost.
+_DEPTH = 2
 # One lock a thread, held while it decodes. A fork takes them all, so no child inherits half a read.
 _BUSY = (threading.Lock(), threading.Lock())
 if hasattr(os, "register_at_fork"):

@@ -28,6 +28,8 @@ Batch = tuple[Array, Columns]
 # Rows are padded to their batch's longest list, so one long list must shorten the batch.
 MAX_CELLS = 1 << 20
 _FIRST_ROWS = 1000
+# A reader starts small, and joining such batches costs less than converting each.
+_LEAST_BYTES = BATCH_BYTES // 8
 
 
 def rows_of(group_rows: Sequence[int], groups: range) -> range:
@@ -94,11 +96,13 @@ class Table:
     ) -> Iterator[Batch]:
         """Yield row numbers and columns: of every row in `groups`, or of the sorted `wanted`."""
         held: list[tuple[Array, pa.RecordBatch]] = []
-        rows, size = 0, BATCH_BYTES  # the first rows go out at once
+        # A sample's rows come slowly, so its first go out at once.
+        least, size = (_LEAST_BYTES, 0) if wanted is None else (BATCH_BYTES, BATCH_BYTES)
+        rows = 0
         for numbers, batch in self._pick(types, groups, wanted):
             held.append((numbers, batch))
             rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-            if wanted is None or size >= BATCH_BYTES // 2 or rows >= BATCH_ROWS:
+            if size >= least or rows >= BATCH_ROWS:
                 yield from self._checked(held, types)
                 held, rows, size = [], 0, 0
         if held:

@@ -135,6 +135,8 @@ def _as_text(value: Any, value_type: ValueType) -> str | None:
 
 
 def _texts(values: pa.Array) -> pa.Array:
+    if values.type == TEXT:
+        return values
     if pa.types.is_dictionary(values.type):
         return _texts(values.dictionary).take(values.indices)
     if pa.types.is_floating(values.type):

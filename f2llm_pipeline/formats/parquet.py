@@ -26,6 +26,7 @@ _FIRST_BATCH_ROWS = 16
 _GROWTH = 32
 # Larger than other formats' batches: with 26 columns, each costs 4 ms whatever its size.
 _BATCH_BYTES = BATCH_BYTES * 3 // 2
+_REMOTE_BATCH_BYTES = _BATCH_BYTES // 2  # to leave room for the ranges that are held
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
 
@@ -101,12 +102,12 @@ def _batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        rows = _FIRST_BATCH_ROWS
+        rows, usual_bytes = _FIRST_BATCH_ROWS, _REMOTE_BATCH_BYTES if remote else _BATCH_BYTES
         for batch in reader.iter_batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
             # A footer cannot tell how large dictionary-encoded rows are; a batch can.
-            batch_bytes = _CROWDED_BATCH_BYTES if is_crowded() else _BATCH_BYTES
+            batch_bytes = _CROWDED_BATCH_BYTES if is_crowded() else usual_bytes
             fitting = batch_bytes * len(batch) // max(1, batch.get_total_buffer_size())
             rows = max(1, min(fitting, _GROWTH * rows, BATCH_ROWS))
             reader.reader.set_batch_size(rows)

@@ -97,8 +97,8 @@ class Table:
         """Yield row numbers and columns: of every row in `groups`, or of the sorted `wanted`."""
         held: list[tuple[Array, pa.RecordBatch]] = []
         # A sample's rows come slowly, so its first go out at once.
-        least, size = (_LEAST_BYTES, 0) if wanted is None else (BATCH_BYTES, BATCH_BYTES)
-        rows = 0
+        rows, size = 0, 0 if wanted is None else BATCH_BYTES
+        least = _LEAST_BYTES if wanted is None else BATCH_BYTES // 2
         for numbers, batch in self._pick(types, groups, wanted):
             held.append((numbers, batch))
             rows, size = rows + len(batch), size + batch.get_total_buffer_size()

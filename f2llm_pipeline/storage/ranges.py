@@ -113,7 +113,7 @@ class RangeReader(io.RawIOBase):
                 piece.is_ahead = True
                 self._ahead += piece.stop - piece.start
 
-    def _take(self, start: int, stop: int) -> bytes:
+    def _take(self, start: int, stop: int) -> bytes | memoryview:
         """As much of the range as lies in one piece, or before the next."""
         place = bisect.bisect_right(self._by_place, start, key=lambda piece: piece.stop)
         piece = self._by_place[place] if place < len(self._by_place) else None
@@ -124,7 +124,7 @@ class RangeReader(io.RawIOBase):
             piece.is_ahead = False
             self._ahead -= piece.stop - piece.start
         self._fetch_ahead()
-        taken = content.result()[start - piece.start : stop - piece.start]
+        taken = memoryview(content.result())[start - piece.start : stop - piece.start]
         piece.unread -= len(taken)
         if piece.unread <= 0:
             piece.content = None

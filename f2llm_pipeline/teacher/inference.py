@@ -140,7 +140,7 @@ class RunningTeacher:
             if self.settings.max_length not in (None, model.max_seq_length):
                 stack.callback(setattr, model, "max_seq_length", model.max_seq_length)
                 model.max_seq_length = self.settings.max_length
-            if self.settings.precision == "bfloat16":
+            if self.settings.precision in ("bfloat16", "float16"):
                 for head in score_heads(model) if self._teacher.is_cross_encoder else ():
                     stack.enter_context(head.register_forward_hook(_in_float32))
             yield

@@ -51,6 +51,8 @@ def load(teacher: Teacher, device: str) -> tuple[Any, Settings]:
     if teacher.model is None:
         _cast(model, halves)
         model.to(device)
+    elif next(model.parameters()).dtype not in (torch.float32, torch.bfloat16):
+        halves = False  # it does not mix with bfloat16, and is not ours to convert
     precision = str(torch.bfloat16 if halves else next(model.parameters()).dtype)
     if teacher.options.precision == "float32" and precision != str(torch.float32):
         raise F2LLMError(f"The loaded model is in {precision}. Call its .float() first.")
@@ -100,18 +102,18 @@ def _from_files(teacher: Teacher) -> Any:
 
 
 def score_heads(model: Any) -> list[Any]:
-    """A cross-encoder's last layer, whose output is too coarse in bfloat16."""
+    """A cross-encoder's last layer, whose output is too coarse in 16 bits."""
     return [each for each in model.modules() if getattr(each, "out_features", None) == 1]
 
 
 def _cast(model: Any, halves: bool) -> None:
     import torch
 
-    if not halves:
+    # Many models are stored in float16, which does not mix with bfloat16.
+    if not halves or any(weights.dtype == torch.float16 for weights in model.parameters()):
         model.float()
-        return
     # Autocast would convert these weights again for every batch.
-    for module in model.modules():
+    for module in model.modules() if halves else ():
         if isinstance(module, torch.nn.Linear) and module.out_features > 1:
             module.to(torch.bfloat16)
 

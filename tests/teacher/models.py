@@ -1,6 +1,7 @@
 """Tiny teachers, and a plain reading of the tables that they lead to."""
 
 import pyarrow.parquet as pq
+import pytest
 import tokenizers
 import torch
 import transformers
@@ -21,16 +22,16 @@ def word_model(similarity, seed=0):
     return SentenceTransformer(modules=modules, similarity_fn_name=similarity, device="cpu")
 
 
-def save_bert(folder, reranker=False, seed=0, length=32):
+def save_bert(folder, reranker=False, seed=0, length=32, width=16, dtype=torch.float32):
     torch.manual_seed(seed)
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "max_position_embeddings": length}
+    sizes = {"hidden_size": 16, "intermediate_size": width, "max_position_embeddings": length}
     config = transformers.BertConfig(
         vocab_size=len(tokens), num_hidden_layers=1, num_attention_heads=2, num_labels=1, **sizes
     )
     config.initializer_range = 0.3
     kind = transformers.BertForSequenceClassification if reranker else transformers.BertModel
-    kind(config).save_pretrained(folder)
+    kind(config).to(dtype).save_pretrained(folder)
     transformers.BertTokenizer({token: n for n, token in enumerate(tokens)}).save_pretrained(folder)
     return folder
 
@@ -62,3 +63,8 @@ def scored_rows(folder):
         (query_of[row["query_id"]], [text_of[each] for each in row["document_ids"]], row["scores"])
         for row in rows
     ]
+
+
+def same_rows(folder, other):
+    expected = [(q, texts, pytest.approx(s, abs=1e-5)) for q, texts, s in scored_rows(other)]
+    return scored_rows(folder) == expected

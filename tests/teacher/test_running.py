@@ -96,25 +96,24 @@ def test_damage_to_the_cache_is_mended(source, encoder, tmp_path, small_steps, h
         assert ways.contents(out) == ways.contents(tmp_path / "first")
 
 
-def same_rows(folder, other):
-    expected = [(q, texts, pytest.approx(s, abs=1e-5)) for q, texts, s in models.scored_rows(other)]
-    return models.scored_rows(folder) == expected
-
-
 def test_two_devices_give_the_same_rows(source, encoder, tmp_path, small_steps):
     options = {"teacher": encoder, "precision": "float32", "depth": 4}
     mine(source, out=tmp_path / "two", devices=["cpu", "cpu"], cache_dir=tmp_path, **options)
     mine(source, out=tmp_path / "one", **options)
-    assert same_rows(tmp_path / "two", tmp_path / "one")
+    assert models.same_rows(tmp_path / "two", tmp_path / "one")
 
 
-def test_ray_gives_the_same_rows(source, encoder, tmp_path, cluster):  # noqa: F811
+@pytest.mark.parametrize("offers_a_gpu", [False, True])
+def test_ray_gives_the_same_rows(source, encoder, tmp_path, cluster, offers_a_gpu):  # noqa: F811
+    if offers_a_gpu:  # where there is none, its tasks find the CPU
+        node = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 100 << 20}
+        cluster.add_node(node_ip_address="127.0.0.1", **node)
     options = {"teacher": encoder, "precision": "float32", "depth": 4}
     on_ray = {"executor": "ray", "ray_address": cluster.address, "cache_dir": tmp_path}
     outcome = ways.process("mine", source, out=tmp_path / "ray", **options, **on_ray)
     assert outcome.returncode == 0, outcome.stderr
     mine(source, out=tmp_path / "one", **options)
-    assert same_rows(tmp_path / "ray", tmp_path / "one")
+    assert models.same_rows(tmp_path / "ray", tmp_path / "one")
 
 
 def test_the_folder_checks_pushes_and_builds_from_the_hub(source, encoder, tmp_path, hub, client):

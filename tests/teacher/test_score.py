@@ -62,17 +62,25 @@ def test_each_positive_gets_a_row(tmp_path):
     assert found == [["w1", "w3"], ["w2", "w3"], ["w5"]]
 
 
-@pytest.mark.parametrize("kind", ["encoder", "reranker"])
-def test_bfloat16_keeps_scores_close_and_distinct(source, tmp_path, monkeypatch, request, kind):
-    teacher = request.getfixturevalue(kind)
+@pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("kind", [SentenceTransformer, CrossEncoder])
+def test_16_bits_keep_scores_close_and_distinct(
+    source, tmp_path, monkeypatch, kind, stored, is_loaded
+):
+    def run(teacher, precision):
+        out = tmp_path / "out"
+        summary = score(source, teacher=teacher, out=out, precision=precision, cache_dir=tmp_path)
+        scores = [each for *_, own in models.scored_rows(out) for each in own]
+        return summary.settings["precision"], scores
+
     monkeypatch.setattr(loading, "has_bfloat16", lambda device: True)
-    found = {}
-    for precision in ("auto", "float32"):
-        summary = score(source, teacher=teacher, out=tmp_path / "out", precision=precision)
-        rows = models.scored_rows(tmp_path / "out")
-        found[summary.settings["precision"]] = [each for *_, scores in rows for each in scores]
-    assert found["bfloat16"] == pytest.approx(found["float32"], abs=0.02)
-    assert len(set(found["bfloat16"])) > 0.95 * len(set(found["float32"]))
+    folder = models.save_bert(tmp_path / "a", kind is CrossEncoder, dtype=getattr(torch, stored))
+    precision, scores = run(kind(str(folder)) if is_loaded else folder, "auto")
+    assert precision == ("float16" if is_loaded and stored == "float16" else "bfloat16")
+    _, expected = run(folder, "float32")
+    assert scores == pytest.approx(expected, abs=0.02)
+    assert len(set(scores)) > 0.95 * len(set(expected))
 
 
 def test_prompts_are_the_models_own_or_given_or_known(source, encoder, tmp_path):

@@ -4,6 +4,7 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from f2llm_pipeline.teacher import rows as teacher_rows
 from f2llm_pipeline.teacher.similarity import OnTorch
@@ -61,6 +62,8 @@ def test_the_right_negatives_under_every_bound(tmp_path, small_steps, monkeypatc
         models.word_model(similarity, seed),
         data.write_jsonl(tmp_path / "a.jsonl", rows),
     )
+    if seed % 2 and torch.cuda.is_available():
+        model.cuda()
     out = tmp_path / "out"
     summary = mine(source, teacher=model, out=out, corpus=corpus, precision="float32", **bounds)
 

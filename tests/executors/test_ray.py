@@ -13,6 +13,9 @@ from huggingface_hub import constants
 from f2llm_tevatron import build
 from tests import data, ways
 
+# Only exit hooks would hold these. A forked worker drops those, and freeing a node crashes it.
+STOPPED_NODES = []
+
 
 @pytest.fixture
 def cluster(monkeypatch, tmp_path):
@@ -22,13 +25,13 @@ def cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HOME", constants.HF_HOME)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
-    from ray.cluster_utils import Cluster  # reads those variables
-
-    cluster = Cluster()
+    # The import reads those variables.
+    cluster = pytest.importorskip("ray.cluster_utils", reason="Ray is not installed").Cluster()
     for _ in range(2):
         node = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
         cluster.add_node(node_ip_address="127.0.0.1", **node)
     yield cluster
+    STOPPED_NODES.extend(cluster.list_all_nodes())
     cluster.shutdown()
 
 

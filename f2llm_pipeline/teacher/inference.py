@@ -133,9 +133,14 @@ class RunningTeacher:
 
     @contextmanager
     def _as_set(self) -> Iterator[None]:
-        """A model that the user loaded is left as it was."""
+        """PyTorch, and a model that the user loaded, are left as they were."""
+        from torch.backends import cuda
+
         model = self._model
         with ExitStack() as stack:
+            # cuDNN plans its attention anew for each shape, and few batches share a shape.
+            stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+            cuda.enable_cudnn_sdp(False)
             stack.callback(model.train, model.training)
             if self.settings.max_length not in (None, model.max_seq_length):
                 stack.callback(setattr, model, "max_seq_length", model.max_seq_length)

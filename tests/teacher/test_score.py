@@ -107,6 +107,7 @@ def test_truncation_is_counted_and_a_loaded_model_is_left_as_it_was(source, enco
     model = SentenceTransformer(str(encoder)).train()
     summary = score(source, teacher=model, out=tmp_path / "out", max_length=6, precision="float32")
     assert (model.max_seq_length, model.training) == (32, True)
+    assert torch.backends.cuda.cudnn_sdp_enabled()
     queries = {row["query"] for row in data.read_jsonl(source)}
     assert summary.truncated["queries"] == sum(len(query.split()) > 4 for query in queries) > 0
     model.max_seq_length = 6

@@ -1,7 +1,10 @@
 """Loading a teacher, and settling all that decides its outputs."""
 
 import json
+import logging
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,15 +73,28 @@ def load(teacher: Teacher, device: str) -> tuple[Any, Settings]:
     )
 
 
+@contextmanager
+def _without_noise(teacher: Teacher) -> Iterator[None]:
+    from transformers.utils import logging as bars
+
+    def applies(record: logging.LogRecord) -> bool:
+        """The model is yet to be cast and moved, so advice on 16 bits on a CPU would mislead."""
+        return "float16 on CPU" not in record.getMessage()
+
+    with ExitStack() as stack:
+        (adviser := logging.getLogger("sentence_transformers.base.model")).addFilter(applies)
+        stack.callback(adviser.removeFilter, applies)
+        if teacher.folder and bars.is_progress_bar_enabled():  # nothing is downloaded
+            bars.disable_progress_bar()
+            stack.callback(bars.enable_progress_bar)
+        yield
+
+
 def _from_files(teacher: Teacher) -> Any:
     import sentence_transformers
-    from transformers.utils import logging
 
-    shows_bars = logging.is_progress_bar_enabled()
-    if teacher.folder:  # nothing is downloaded, so a bar would only be noise
-        logging.disable_progress_bar()
     try:
-        with hub.explained(teacher.name):
+        with _without_noise(teacher), hub.explained(teacher.name):
             return getattr(sentence_transformers, teacher.kind)(
                 str(teacher.folder or teacher.name),
                 device="cpu",
@@ -96,9 +112,6 @@ def _from_files(teacher: Teacher) -> Any:
         raise F2LLMError(
             f"The teacher {teacher.name} does not load ({reason}). {remedy}."
         ) from None
-    finally:
-        if shows_bars:
-            logging.enable_progress_bar()
 
 
 def score_heads(model: Any) -> list[Any]:

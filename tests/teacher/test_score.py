@@ -83,6 +83,13 @@ def test_16_bits_keep_scores_close_and_distinct(
     assert len(set(scores)) > 0.95 * len(set(expected))
 
 
+def test_a_model_stored_in_16_bits_draws_no_advice_about_them(source, tmp_path):
+    teacher = models.save_bert(tmp_path / "a", dtype=torch.bfloat16)
+    outcome = ways.process("score", source, teacher=teacher, out=tmp_path / "out", quiet=True)
+    assert outcome.returncode == 0
+    assert "model_kwargs" not in outcome.stderr
+
+
 def test_prompts_are_the_models_own_or_given_or_known(source, encoder, tmp_path):
     model, out = SentenceTransformer(str(encoder)), tmp_path / "out"
     prompted = SentenceTransformer(str(encoder), prompts={"query": "w1 ", "passage": "w2 "})

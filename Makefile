@@ -1,35 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# To test one release of `datasets`: make test VENV=.venv-3.6 WITH=datasets==3.6.0
-WITH ?=
 TESTS ?=
-# Hundreds of tests start a process, and none of those should have to compile the package.
-RUN_TESTS = $(BIN)/python -m compileall -q f2llm_pipeline f2llm_tevatron.py && \
-	$(BIN)/pytest -q -n auto $(TESTS)
 
-.PHONY: demo test lint test-lowest test-install test-training benchmark generated
+.PHONY: demo test lint test-install test-training benchmark generated
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-plot
 	$(BIN)/f2llm-tevatron demo
 	@echo "To have the command on your PATH: . $(BIN)/activate"
 
+# Hundreds of tests start a process, and none of those should have to compile the package.
 test: $(VENV)/has-test
-	$(RUN_TESTS)
+	$(BIN)/python -m compileall -q f2llm_pipeline f2llm_tevatron.py
+	$(BIN)/pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-
-# pip cannot pick the lowest version that each requirement allows, and uv can.
-test-lowest: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
-		--resolution lowest-direct --editable ".[test]"
-	$(RUN_TESTS)
 
 test-install: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/pytest -q tests/install
@@ -49,5 +39,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(WITH)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

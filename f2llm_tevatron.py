@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
+from typing import Any, ClassVar, Literal, Unpack, overload
 
 import datasets
 
@@ -64,7 +64,7 @@ __all__ = [
     "summarize",
 ]
 
-OneSplit: TypeAlias = str | datasets.NamedSplit | datasets.ReadInstruction
+type OneSplit = str | datasets.NamedSplit | datasets.ReadInstruction
 
 _BUILDER_ARGUMENTS = set(signature(datasets.DatasetBuilder.__init__).parameters)
 
@@ -133,10 +133,6 @@ class F2LLMTevatron(datasets.GeneratorBasedBuilder):  # type: ignore[misc]
     def _info(self) -> Any:
         features = datasets.Features.from_arrow_schema(self.job.columns)
         return datasets.DatasetInfo(description=self.config.description, features=features)
-
-    def get_exported_dataset_info(self) -> Any:
-        # `datasets` 3.6 would hold every recipe to the sizes in dataset_infos.json.
-        return datasets.DatasetInfo()
 
     def _build_cache_dir(self) -> str:
         folder: str = super()._build_cache_dir()

@@ -11,7 +11,7 @@ from f2llm_tevatron import load_dataset, split_by_rank
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--source", default="sample")
-    parser.add_argument("--start-method", default="fork")
+    parser.add_argument("--start-method")
     arguments = parser.parse_args()
     dist.init_process_group("gloo")  # "nccl" on GPUs
 

@@ -11,7 +11,7 @@ from f2llm_tevatron import F2LLMTevatron
 
 
 def _feature(feature: dict[str, Any]) -> Any:
-    # Lists in the `[{...}]` form, the only one that every release of `datasets` reads.
+    # Lists in the `[{...}]` form, which every release of `datasets` reads.
     if "list" in feature:
         return [{field["name"]: _feature(field) for field in feature["list"]}]
     return {"dtype": feature["dtype"], "_type": "Value"}

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Columns = dict[str, pa.Array]
+type Array = NDArray[Any]
+type Columns = dict[str, pa.Array]
 
 # 64-bit offsets, so that no amount of text overflows before it is cut into batches.
 TEXT = pa.large_string()

@@ -32,7 +32,7 @@ class Cache:
     not_before: float = 0
 
     @classmethod
-    def under(cls, cache_dir: str | os.PathLike[str] | None, not_before: float = 0) -> "Cache":
+    def under(cls, cache_dir: str | os.PathLike[str] | None, not_before: float = 0) -> Cache:
         """Our corner of the `datasets` cache."""
         folder = cache_dir or os.environ.get("HF_DATASETS_CACHE") or Path(HF_HOME, "datasets")
         return cls(Path(folder, "f2llm_pipeline").expanduser().absolute(), not_before)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-PathName = str | os.PathLike[str]
+type PathName = str | os.PathLike[str]
 
 
 def sync(path: Path) -> None:

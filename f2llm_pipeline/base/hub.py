@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors, utils
@@ -22,8 +22,7 @@ from f2llm_pipeline.base.retrying import (
     unless_stalled,
 )
 
-T = TypeVar("T")
-Token = str | bool | None
+type Token = str | bool | None
 
 _FIRST_STALL_SECONDS = 10
 
@@ -100,13 +99,13 @@ def is_offline(error: BaseException) -> bool:
     return bool(caused_by(error, *kinds))
 
 
-def call(repo: str, request: Callable[[], T]) -> T:
+def call[T](repo: str, request: Callable[[], T]) -> T:
     """For one of the client's calls that should not take long."""
     with explained(repo):
         return retrying(partial(unless_stalled, request))
 
 
-def first_call(repo: str, request: Callable[[], T], can_do_without: bool = False) -> T:
+def first_call[T](repo: str, request: Callable[[], T], can_do_without: bool = False) -> T:
     """With no network at all, or with a cached answer to fall back on, waiting helps nobody."""
     attempt = partial(unless_stalled, request, _FIRST_STALL_SECONDS if can_do_without else None)
     with explained(repo):

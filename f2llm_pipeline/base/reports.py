@@ -31,7 +31,7 @@ class ReportTable:
         return f'<table class="tex2jax_ignore">{"".join(lines)}</table>'
 
 
-Section = ReportTable | str
+type Section = ReportTable | str
 
 
 class Report:

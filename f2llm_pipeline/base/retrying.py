@@ -6,14 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from huggingface_hub import errors, utils
 
 from f2llm_pipeline.base.errors import logger
 from f2llm_pipeline.base.threads import settle
-
-T = TypeVar("T")
 
 # A training run should survive an outage, but a script should not wait for ever.
 PATIENCE_SECONDS = 30 * 60
@@ -61,7 +59,7 @@ def asked_wait(error: BaseException) -> int:
     return int(asked) if asked.isdecimal() else 0
 
 
-def retrying(
+def retrying[T](
     call: Callable[[], T],
     also_on: Sequence[int] = (),
     impatient: Callable[[Exception], bool] = lambda _: False,
@@ -94,7 +92,7 @@ def _warn(error: Exception, wait: float, left: float) -> None:
         logger.warning(message, cause, wait, left / 60)
 
 
-def unless_stalled(call: Callable[[], T], seconds: float | None = None) -> T:
+def unless_stalled[T](call: Callable[[], T], seconds: float | None = None) -> T:
     """For the client's calls that have no timeout. A stalled one is left to its thread."""
     outcome: Future[T] = Future()
     thread = threading.Thread(target=settle, args=(outcome, call), daemon=True)

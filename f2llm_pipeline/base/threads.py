@@ -4,9 +4,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class DaemonPool:
@@ -15,7 +13,7 @@ class DaemonPool:
         for _ in range(threads):
             threading.Thread(target=self._work, daemon=True).start()
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
+    def submit[T](self, call: Callable[[], T]) -> Future[T]:
         self._jobs.put((outcome := Future[T](), call))
         return outcome
 
@@ -24,7 +22,7 @@ class DaemonPool:
             settle(*self._jobs.get())
 
 
-def settle(outcome: Future[T], call: Callable[[], T]) -> None:
+def settle[T](outcome: Future[T], call: Callable[[], T]) -> None:
     if outcome.set_running_or_notify_cancel():
         try:
             outcome.set_result(call())

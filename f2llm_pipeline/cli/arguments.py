@@ -39,6 +39,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
+            suggest_on_error=True,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **settings,
         )

@@ -27,7 +27,7 @@ from f2llm_pipeline.sources.source import open_source
 from f2llm_pipeline.storage.files import SourceFile
 
 # For each line or row: the row, None if the line is blank, or the error if it is broken.
-Rows = Iterator[dict[str, Any] | ValueError | None]
+type Rows = Iterator[dict[str, Any] | ValueError | None]
 
 
 @dataclass(frozen=True)

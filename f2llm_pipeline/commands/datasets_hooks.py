@@ -1,4 +1,4 @@
-"""Every use of a private hook of `datasets`. The tests run on each supported release."""
+"""Every use of a private hook of `datasets`."""
 
 import copy
 import os
@@ -81,19 +81,19 @@ class TypedExamples(ExamplesIterable):  # type: ignore[misc]
 
     # The base class would answer these three with untyped iterables.
 
-    def shuffle_data_sources(self, generator: Any) -> "TypedExamples":
+    def shuffle_data_sources(self, generator: Any) -> TypedExamples:
         return self._with_shards(copy.deepcopy(generator).permutation(self.num_shards))
 
     def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Any:
         return self._with_shards(self.split_shard_indices_by_worker(num_shards, index, contiguous))
 
-    def reshard_data_sources(self) -> "TypedExamples":
+    def reshard_data_sources(self) -> TypedExamples:
         return self._with_shards(range(self.num_shards))
 
     @property
     def num_shards(self) -> int:
         return len(self.kwargs[SHARDS])
 
-    def _with_shards(self, indices: Any) -> "TypedExamples":
+    def _with_shards(self, indices: Any) -> TypedExamples:
         shards = [self.kwargs[SHARDS][index] for index in indices]
         return TypedExamples(self.generate_examples_fn, shards, self._features)

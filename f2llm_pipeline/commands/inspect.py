@@ -32,7 +32,7 @@ from f2llm_pipeline.sources.fetching import files_to_read
 from f2llm_pipeline.sources.locate import SourceName
 from f2llm_pipeline.storage.downloads import missing_bytes
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 # For configs that have no bins of their own.
 _SHOWN_EDGES = (100, 300)

@@ -47,7 +47,8 @@ class Inspection(Report):
     skipped_files: dict[str, str]
     evaluation_files: dict[str, dict[str, int]]
 
-    def plot(self, path: PathName | None = None, *, force: bool = False) -> "Figure":
+    # Quoted, or `inspect.signature` would fail on a name that is imported only for type checkers.
+    def plot(self, path: PathName | None = None, *, force: bool = False) -> "Figure":  # noqa: UP037
         """Draw query lengths, each bin's sources and the threshold curve, and save them if asked.
 
         `force` replaces a file at `path` that is not one of our plots.

@@ -53,7 +53,7 @@ class SelectedRows:
         return (rows for _, rows in self.batches())
 
 
-Readable = SelectedRows | Bucket
+type Readable = SelectedRows | Bucket
 
 
 def _selected_rows(

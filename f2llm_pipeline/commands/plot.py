@@ -14,7 +14,7 @@ from f2llm_pipeline.base.errors import F2LLMError, printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Fields = dict[str, Any]
+type Fields = dict[str, Any]
 
 _NAMED_SOURCES = 9
 _SIGNATURE = "f2llm-tevatron inspect"
@@ -33,7 +33,7 @@ def refuse_unplottable(given: PathName | None, force: bool) -> None:
         raise F2LLMError(f"{path} is not a plot of ours. Give another name, or add --force.")
 
 
-def draw_inspection(report: Fields, path: PathName | None, force: bool) -> "Figure":
+def draw_inspection(report: Fields, path: PathName | None, force: bool) -> Figure:
     refuse_unplottable(path, force)
     from matplotlib.figure import Figure
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.disk import PathName
@@ -42,8 +42,6 @@ from f2llm_pipeline.teacher.reading import Reading
 from f2llm_pipeline.teacher.record import TeacherRequest, TeacherSummary, describe_tables
 from f2llm_pipeline.teacher.rows import Miner, Scorer
 from f2llm_pipeline.teacher.tables import TABLES, write_tables
-
-Group = TypeVar("Group", TeacherOptions, MiningOptions)
 
 
 @shows(MINE_OPTIONS)
@@ -113,7 +111,9 @@ def score(
     return run.teach(source, teacher, given)
 
 
-def _take(group: type[Group], given: dict[str, Any]) -> Group:
+def _take[Group: (TeacherOptions, MiningOptions)](
+    group: type[Group], given: dict[str, Any]
+) -> Group:
     return group(
         **{each.name: given.pop(each.name) for each in fields(group) if each.name in given}
     )

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 from f2llm_pipeline.executors import progress
-
-T = TypeVar("T")
 
 DEAD_WORKER = (
     "A worker died, most often for lack of memory. Run the same command again, perhaps with "
@@ -17,13 +14,13 @@ DEAD_WORKER = (
 
 
 @dataclass(frozen=True)
-class Task(Generic[T]):
+class Task[T]:
     run: Callable[[], T]  # picklable
     size: int  # in the unit of the progress bar
     bytes: int  # roughly what it decodes
 
 
-Results = Iterator[tuple[int, T]]
+type Results[T] = Iterator[tuple[int, T]]
 
 
 class Executor:
@@ -34,7 +31,7 @@ class Executor:
     def __init__(self, show_progress: bool = True) -> None:
         self.show_progress = show_progress
 
-    def each(self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> Results[T]:
+    def each[T](self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> Results[T]:
         """Yield each task's index and result as it finishes."""
         sizes = [task.size for task in tasks]
         with closing(progress.Bar(label, sizes, unit, self.show_progress)) as bar:
@@ -42,11 +39,11 @@ class Executor:
                 bar.finish(index)
                 yield index, result
 
-    def all(self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> list[T]:
+    def all[T](self, label: str, tasks: Sequence[Task[T]], unit: str = " rows") -> list[T]:
         results = dict(self.each(label, tasks, unit))
         return [results[index] for index in range(len(tasks))]
 
-    def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
+    def _run[T](self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         for index, task in enumerate(tasks):
             with progress.listening(partial(bar.advance, index)):
                 result = task.run()
@@ -56,7 +53,7 @@ class Executor:
         """Stop whatever is still running."""
 
 
-def start_order(tasks: Sequence[Task[T]], workers: int) -> list[int]:
+def start_order[T](tasks: Sequence[Task[T]], workers: int) -> list[int]:
     """Source order, so that output can be joined while work goes on, but stragglers first.
 
     A straggler would still be running when the other workers have finished all that follows it.

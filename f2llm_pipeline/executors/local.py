@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors import memory, progress
-from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
+from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 
 MAX_DEFAULT_WORKERS = 8
@@ -47,7 +47,7 @@ class LocalWorkers(Executor):
         self._pool: Any = None
         self._reports: Any = None
 
-    def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
+    def _run[T](self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         small = sum(task.bytes for task in tasks) < self._least_bytes
         if self.workers == 1 or (self._pool is None and (small or len(tasks) == 1)):
             yield from super()._run(tasks, bar)
@@ -104,6 +104,6 @@ def _exit_with(parent: int) -> None:
     os._exit(1)
 
 
-def _run_reporting(run: Callable[[], T], index: int) -> T:
+def _run_reporting[T](run: Callable[[], T], index: int) -> T:
     with progress.listening(lambda amount: _worker_reports.put((index, amount))):
         return run()

@@ -5,11 +5,11 @@ from typing import Any
 
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.executors import progress
-from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, T, Task, start_order
+from f2llm_pipeline.executors.base import DEAD_WORKER, Executor, Results, Task, start_order
 from f2llm_pipeline.executors.startup import keep_pandas_out
 
 
-def _run_on_ray(run: Callable[[], T]) -> T:
+def _run_on_ray[T](run: Callable[[], T]) -> T:
     keep_pandas_out()
     return run()
 
@@ -33,7 +33,7 @@ class RayCluster(Executor):
                 raise F2LLMError(f"Ray could not start: {error} Check --ray-address.") from None
         self.workers = max(1, int(ray.cluster_resources().get("CPU", 1)))
 
-    def _run(self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
+    def _run[T](self, tasks: Sequence[Task[T]], bar: progress.Bar) -> Results[T]:
         ray = self._ray
         remote = ray.remote(_run_on_ray)
         if self._wants_gpus and ray.cluster_resources().get("GPU"):

@@ -70,7 +70,7 @@ class FileIndex:
     is_estimate: bool = False
 
     @classmethod
-    def from_json(cls, kept: dict[str, Any]) -> "FileIndex":
+    def from_json(cls, kept: dict[str, Any]) -> FileIndex:
         return cls(**{**kept, "fields": {k: Field(**v) for k, v in kept["fields"].items()}})
 
     @cached_property

@@ -52,7 +52,7 @@ def parse_line(line: bytes) -> dict[str, Any]:
         try:
             # Python writes a missing score as NaN, which is not JSON.
             row = json.loads(line.decode())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ValueError(f"it is not one JSON object in UTF-8 ({error.msg})") from None
     if type(row) is dict:
         return row

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from f2llm_pipeline.base.cache import Cache
 from f2llm_pipeline.base.integrity import write_json
@@ -16,13 +16,11 @@ from f2llm_pipeline.formats.base import FileIndex, Format, UnreadableError
 from f2llm_pipeline.formats.tables import Table
 from f2llm_pipeline.storage.files import LocalFile, SourceFile, refuse_lfs_pointer
 
-T = TypeVar("T")
-
 # Many threads hide the delay of requests, but each holds a footer.
 _REMOTE_THREADS, _LOCAL_THREADS = 16, 2
 
 
-def _attempt(call: Callable[[], T]) -> T | UnreadableError:
+def _attempt[T](call: Callable[[], T]) -> T | UnreadableError:
     try:
         return call()
     except UnreadableError as error:

@@ -7,9 +7,6 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import cycle
-from typing import TypeVar
-
-T = TypeVar("T")
 
 # All columns start a new page at about the same row, so one batch in two bears most of the cost.
 _DEPTH = 2
@@ -28,7 +25,7 @@ def _threads(process: int) -> Iterator[tuple[ThreadPoolExecutor, threading.Lock]
     return cycle([(ThreadPoolExecutor(1), lock) for lock in _BUSY])
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterator[T]) -> Generator[T]:
     """Each item is a job of its own, so an abandoned iterator leaves no thread waiting."""
     thread, busy = next(_threads(os.getpid()))
 

@@ -23,7 +23,7 @@ from f2llm_pipeline.formats.values import ValueType, ValueTypes
 from f2llm_pipeline.recipe.options import MAX_PASSAGES
 from f2llm_pipeline.storage.files import LocalFile, SourceFile
 
-Batch = tuple[Array, Columns]
+type Batch = tuple[Array, Columns]
 
 # Rows are padded to their batch's longest list, so one long list must shorten the batch.
 MAX_CELLS = 1 << 20

@@ -34,7 +34,7 @@ class ValueType(Enum):
     NUMBERS = "a number or a list of numbers"
 
 
-ValueTypes = dict[str, ValueType]
+type ValueTypes = dict[str, ValueType]
 
 
 def is_list_type(given: pa.DataType) -> bool:
@@ -106,7 +106,7 @@ def parse_list(text: str) -> list[Any]:
 def python_literal(text: str) -> Any:
     try:
         return None if text in ("nan", "NaN", "null") else ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError:
         raise ValueError(f"{text[:40]!r} in a list is neither a number nor a quoted text") from None
 
 

@@ -33,7 +33,7 @@ class ShardSelection:
     def most_rows(self) -> int:
         return len(self.shard.rows if self.rows is None else self.rows)
 
-    def divided(self, most_bytes: int) -> Iterator["ShardSelection"]:
+    def divided(self, most_bytes: int) -> Iterator[ShardSelection]:
         for part in self.shard.divided(most_bytes):
             rows = (
                 None if self.rows is None else between(self.rows, part.rows.start, part.rows.stop)

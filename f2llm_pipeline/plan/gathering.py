@@ -16,7 +16,7 @@ from f2llm_pipeline.plan.statistics import RowStatistic
 from f2llm_pipeline.sources.fetching import prepare_stores
 
 # A statistic, and the shards of the one file that it is needed for.
-Need = tuple[list[Shard], RowStatistic]
+type Need = tuple[list[Shard], RowStatistic]
 
 
 @dataclass

@@ -53,7 +53,7 @@ class Job:
         ]
 
     @cached_property
-    def imitated(self) -> "Job | None":
+    def imitated(self) -> Job | None:
         """The job whose mix of sources this one is to have."""
         return replace(self, recipe=recipe) if (recipe := self.recipe.imitated) else None
 

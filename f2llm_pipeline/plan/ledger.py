@@ -43,7 +43,7 @@ class Block:
         for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             yield self.file.sources[numbers[own[0]]], own
 
-    def by_source(self) -> Iterator[tuple[str, "Block"]]:
+    def by_source(self) -> Iterator[tuple[str, Block]]:
         if len(self.file.sources) == 1:  # which spares copying its rows
             yield self.file.sources[0], self
             return

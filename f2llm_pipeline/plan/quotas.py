@@ -68,7 +68,7 @@ def most_proportional(cells: Array, supply: Array) -> Array:
         own, weight = cells[sources].T, weights[sources].T
         adding, removing = (2 * own + step) * weight, (2 * own - step) * weight
         allowed = (own >= step)[:, None] & (own + step <= limits[sources].T)[None]
-        return np.where(allowed, adding[None] - removing[:, None], _BARRED)
+        return np.asarray(np.where(allowed, adding[None] - removing[:, None], _BARRED))
 
     limits = np.minimum(supply, np.minimum.outer(cells.sum(axis=1), cells.sum(axis=0)))
     for step in (1 << power for power in reversed(range(int(cells.max()).bit_length()))):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from f2llm_pipeline.formats.tables import rows_of
 from f2llm_pipeline.recipe.options import Recipe
 from f2llm_pipeline.sources.row_file import RowFile
 from f2llm_pipeline.sources.source import Source
-
-T = TypeVar("T")
 
 # Shards depend on the source alone, so every worker count writes the same files.
 _SHARDS_WANTED = 32
@@ -39,14 +36,14 @@ class Shard:
         """Equal for shards that read the same, whichever config they belong to."""
         return digest(self.file.identity, self.rows.start, self.rows.stop)
 
-    def divided(self, most_bytes: int) -> list["Shard"]:
+    def divided(self, most_bytes: int) -> list[Shard]:
         """Into shards of about that size, as far as its groups allow."""
         sizes = np.array(self.file.layout.group_bytes[self.groups.start : self.groups.stop])
         runs = cut_by_weight(sizes, most_bytes)
         parts = (Shard(self.file, self.groups[r.start : r.stop], int(sizes[r].sum())) for r in runs)
         return [part for part in parts if part.rows]
 
-    def task(self, run: Callable[[], T]) -> Task[T]:
+    def task[T](self, run: Callable[[], T]) -> Task[T]:
         return Task(run, len(self.rows), self.bytes)
 
 

@@ -54,7 +54,7 @@ class Usability(RowStatistic):
     tasks: tuple[str, ...]
 
     @classmethod
-    def under(cls, recipe: Recipe) -> "Usability":
+    def under(cls, recipe: Recipe) -> Usability:
         deciding = NegativeOptions(
             min_negatives=recipe.min_negatives, nv_threshold=recipe.nv_threshold
         )

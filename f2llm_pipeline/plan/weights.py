@@ -17,7 +17,7 @@ from f2llm_pipeline.plan.reservoir import Reservoir
 from f2llm_pipeline.plan.sampling import bin_labels, bins_of, keep_chosen, sample
 from f2llm_pipeline.recipe.options import Recipe
 
-Weights = Sequence[Fraction | int]
+type Weights = Sequence[Fraction | int]
 
 _NAMES_SHOWN = 8
 
@@ -98,7 +98,7 @@ class MixSupply:
         if not self.recipe.length_edges:
             return f"the sources in the way are {_listed(short)}"
         bins = " and ".join(bin_labels(self.recipe.length_edges)[number] for number in full)
-        needed, most = sum(self.quotas[n] for n in full), sum(map(min, held, quotas))
+        needed, most = sum(self.quotas[n] for n in full), sum(map(min, held, quotas, strict=True))
         return (
             f"{needed:,} rows must have {bins} tokens, and the sources' quotas allow {most:,}. "
             f"Too few such rows are in {_listed(short)}"

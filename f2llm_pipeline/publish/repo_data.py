@@ -32,7 +32,7 @@ def _default_files(paths: Iterable[str]) -> dict[str, list[str]]:
             builder = datasets.load_dataset_builder(str(mirror), cache_dir=temporary)
         except FileNotFoundError:
             return {}
-        except (ValueError, zipfile.BadZipFile):
+        except ValueError, zipfile.BadZipFile:
             return {"train": ["**/*.*"]}  # data of some kind, which nothing can be put beside
         return {
             str(split): [glob.escape(Path(file).relative_to(mirror).as_posix()) for file in files]

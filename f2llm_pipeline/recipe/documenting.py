@@ -4,12 +4,10 @@ import inspect
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import Field
-from typing import Any, TypeVar
+from typing import Any
 
 from f2llm_pipeline.recipe.options import OPTIONS
 from f2llm_pipeline.recipe.presets import PRESETS
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Shown(str):
@@ -38,7 +36,9 @@ def option_doc(option: Field[Any]) -> str:
     return option_help(option) + (f" Choices: {choices.replace(',', ', ')}." if choices else "")
 
 
-def shows(options: Mapping[str, Field[Any]]) -> Callable[[Function], Function]:
+def shows[Function: Callable[..., Any]](
+    options: Mapping[str, Field[Any]],
+) -> Callable[[Function], Function]:
     """Spell out a function's `**options`."""
     keywords = [
         inspect.Parameter(
@@ -66,5 +66,5 @@ def shows(options: Mapping[str, Field[Any]]) -> Callable[[Function], Function]:
     return decorate
 
 
-def shows_options(function: Function) -> Function:
+def shows_options[Function: Callable[..., Any]](function: Function) -> Function:
     return shows(OPTIONS)(function)

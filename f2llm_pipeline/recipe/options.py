@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, fields, replace
 from fractions import Fraction
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from f2llm_pipeline.recipe import parsers as parse
 from f2llm_pipeline.recipe.presets import PRESET_BY_NAME
@@ -142,14 +142,13 @@ class OutputOptions:
 
 
 OPTION_GROUPS = (ReadOptions, SamplingOptions, LengthOptions, NegativeOptions, OutputOptions)
-Group = TypeVar("Group", ReadOptions, NegativeOptions)
 
 
 @dataclass(frozen=True)
 class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, ReadOptions):
     """Every option that decides rows, in normal form. Make one with `resolve`."""
 
-    def only(self, group: type[Group]) -> Group:
+    def only[Group: (ReadOptions, NegativeOptions)](self, group: type[Group]) -> Group:
         """One group's options as a value, for the stages and cache keys that need no others."""
         return group(**{each.name: getattr(self, each.name) for each in fields(group)})
 
@@ -175,7 +174,7 @@ class Recipe(OutputOptions, NegativeOptions, LengthOptions, SamplingOptions, Rea
         return rule.removeprefix("like:") if rule.startswith("like:") and "=" not in rule else None
 
     @property
-    def imitated(self) -> "Recipe | None":
+    def imitated(self) -> Recipe | None:
         """This recipe with that config's tasks and bins."""
         if self.imitated_config is None:
             return None

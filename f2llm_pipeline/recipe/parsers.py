@@ -53,7 +53,7 @@ def _weight(value: Any) -> str:
     try:
         # An exponent of many digits would take hours to write out.
         fraction = Fraction(-1 if re.search(r"[eE][-+]?[\d_]{4}", str(value)) else str(value))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         fraction = Fraction(-1)
     if fraction < 0:
         raise ValueError("numbers or fractions, 0 or more")

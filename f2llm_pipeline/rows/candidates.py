@@ -37,19 +37,19 @@ class Passages:
         options: ReadOptions,
         docid: pa.Array | None = None,
         title: pa.Array | None = None,
-    ) -> "Passages":
+    ) -> Passages:
         emitted = strip_instructions(text) if options.strips else text
         if docid is not None and emitted is not text:
             docid = pc.if_else(pc.equal(emitted, text), docid, None)
         return cls(emitted, np.maximum(sketch(emitted), 1) * has_text(emitted), docid, title)
 
-    def take(self, indices: Array) -> "Passages":
+    def take(self, indices: Array) -> Passages:
         docid, title = (
             None if each is None else each.take(indices) for each in (self.docid, self.title)
         )
         return Passages(self.text.take(indices), self.sketches[indices], docid, title)
 
-    def with_ids_under(self, prefixes: pa.Array) -> "Passages":
+    def with_ids_under(self, prefixes: pa.Array) -> Passages:
         """Own docids with a prefix for each passage."""
         if self.docid is None:
             return self

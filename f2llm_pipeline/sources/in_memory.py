@@ -35,7 +35,7 @@ def _batches(data: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
 def _write(data: Any, folder: Path) -> Path:
     try:
         schema, batches = _batches(data)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         if not hasattr(data, "to_dict"):
             raise
         # A pandas column may mix numbers with texts, which JSON allows and Arrow does not.

@@ -20,7 +20,7 @@ from f2llm_pipeline.storage.origin import Origin
 from f2llm_pipeline.storage.sample import sample_folder
 
 # `Sized` stands for a Dataset, a DatasetDict, a DataFrame, an Arrow table, or several sources.
-SourceName = str | os.PathLike[str] | Sized | None
+type SourceName = str | os.PathLike[str] | Sized | None
 # Likely to be data, so their being left out is reported.
 UNREAD_SUFFIXES = (
     ".xlsx",

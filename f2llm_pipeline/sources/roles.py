@@ -38,7 +38,7 @@ class Roles:
     def has_scores(self) -> bool:
         return bool(self.scores or self.positive_scores or self.positives[0].score)
 
-    def without_scores(self) -> "Roles":
+    def without_scores(self) -> Roles:
         return replace(
             self,
             positives=tuple(replace(each, score=None) for each in self.positives),

@@ -34,7 +34,7 @@ class Source:
     dropped: dict[str, int]
 
     @property
-    def parts(self) -> Mapping[str, "Source"]:
+    def parts(self) -> Mapping[str, Source]:
         """By label, if it is a mix."""
         return {"": self}
 

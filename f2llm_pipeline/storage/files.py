@@ -9,7 +9,7 @@ from pathlib import Path
 from f2llm_pipeline.base.errors import F2LLMError
 
 # Of all the paths in a folder or repo, those that hold data.
-PathPicker = Callable[[Iterable[str]], list[str]]
+type PathPicker = Callable[[Iterable[str]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class LocalFile(SourceFile):
     ctime_ns: int
 
     @classmethod
-    def at(cls, location: Path, path: str) -> "LocalFile":
+    def at(cls, location: Path, path: str) -> LocalFile:
         try:
             stat = location.stat()
         except OSError as error:

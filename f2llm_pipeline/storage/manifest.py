@@ -74,7 +74,7 @@ class Manifest:
         return json.dumps(asdict(self), indent=1) + "\n"
 
     @classmethod
-    def parse(cls, text: str | bytes, origin: object) -> "Manifest":
+    def parse(cls, text: str | bytes, origin: object) -> Manifest:
         try:
             kept = json.loads(text)
             if kept["format_version"] > FORMAT_VERSION:
@@ -100,7 +100,7 @@ class Manifest:
         return manifest
 
     @classmethod
-    def load(cls, path: Path) -> "Manifest":
+    def load(cls, path: Path) -> Manifest:
         return cls.parse(path.read_bytes(), path)
 
 

@@ -46,7 +46,7 @@ class PartialFile:
     def is_growing(self) -> bool:
         try:
             return bool(psutil.pid_exists(int(self._beside("owner").read_text())))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return False
 
     def missing_blocks(self) -> Array:

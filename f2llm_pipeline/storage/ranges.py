@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from f2llm_pipeline.base.threads import DaemonPool
 from f2llm_pipeline.storage.files import SourceFile
@@ -23,10 +23,9 @@ _AHEAD_BYTES = 32 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
 _CROWD = 3
 # The files that this process is reading through, local Parquet among them.
-open_readers: "weakref.WeakSet[object]" = weakref.WeakSet()
+open_readers: weakref.WeakSet[object] = weakref.WeakSet()
 
-T = TypeVar("T")
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 
 def is_crowded() -> bool:
@@ -39,7 +38,7 @@ def _connections(process: int) -> DaemonPool:
     return DaemonPool(_CONNECTIONS)
 
 
-def in_background(call: Callable[[], T]) -> Future[T]:
+def in_background[T](call: Callable[[], T]) -> Future[T]:
     return _connections(os.getpid()).submit(call)
 
 

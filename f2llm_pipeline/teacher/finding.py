@@ -65,7 +65,7 @@ def _kind(name: str, find: Callable[[str], Path | None]) -> str:
     def setting(file: str, key: str) -> Any:
         try:
             return (path := find(file)) and json.loads(path.read_bytes()).get(key)
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             raise F2LLMError(f"The {file} of {name} is damaged. Restore it.") from None
 
     architecture = "".join(setting("config.json", "architectures") or ())

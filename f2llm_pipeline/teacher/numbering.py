@@ -21,14 +21,14 @@ class Numbering:
     firsts: Array  # for each value, its first item
 
     @classmethod
-    def open(cls, folder: Path, name: str) -> "Numbering":
+    def open(cls, folder: Path, name: str) -> Numbering:
         numbers, firsts = (
             mapped_numbers(folder / f"{name}.{part}", np.int64) for part in ("numbers", "firsts")
         )
         return cls(_keys(folder, name), numbers, firsts)
 
     @classmethod
-    def make(cls, folder: Path, name: str) -> "Numbering":
+    def make(cls, folder: Path, name: str) -> Numbering:
         """From the column `NAME.keys`. Equal keys fall in the same pass."""
         keys, path = _keys(folder, name), folder / f"{name}.numbers"
         first_of = np.memmap(path, np.int64, "w+", shape=len(keys))

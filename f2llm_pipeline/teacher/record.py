@@ -56,7 +56,7 @@ class TeacherSummary(Summary):
     renamed_ids: int
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "TeacherSummary":
+    def of(cls, manifest: Manifest) -> TeacherSummary:
         record = {k: v for k, v in (manifest.teacher or {}).items() if k != "corpus"}
         return cls(**vars(manifest.summary), **record)
 

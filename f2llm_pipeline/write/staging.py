@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from f2llm_pipeline.executors import Executor, Task
 from f2llm_pipeline.plan.planner import Plan
@@ -24,8 +23,6 @@ from f2llm_pipeline.write.tasks import (
 )
 from f2llm_pipeline.write.turns import HELD_BYTES, announce_turn
 from f2llm_pipeline.write.writers import WRITERS, StagedFile, small_runs
-
-AnyTask = TypeVar("AnyTask", bound=WriteTask)
 
 # Each holds a row group or so, and under `by_source` one shard may feed hundreds.
 _OUTPUTS_A_PASS = 24
@@ -75,7 +72,7 @@ class Staging:
             MergeTask(self.area, split, len(self._tasks), run, job.columns) for split, run in runs
         )
 
-    def _take_on(self, tasks: Iterable[AnyTask]) -> list[AnyTask]:
+    def _take_on[AnyTask: WriteTask](self, tasks: Iterable[AnyTask]) -> list[AnyTask]:
         """Returns the tasks left to run. Earlier work counts only if its digests still hold.
 
         Each task is taken on before the next is made, so that it can be numbered by their count.

@@ -54,7 +54,7 @@ class TaskResult:
     checksum: int = 0
 
     @classmethod
-    def load(cls, path: Path) -> "TaskResult | None":
+    def load(cls, path: Path) -> TaskResult | None:
         if not (kept := read_json(path)):
             return None
         files = [

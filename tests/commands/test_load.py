@@ -1,4 +1,4 @@
-"""The builder as `datasets` sees it: caches, scripts and streams."""
+"""The builder as `datasets` sees it: caches and streams."""
 
 import doctest
 import json
@@ -38,16 +38,6 @@ def test_results_are_real_datasets_objects(f2llm):
 
 def test_dataset_infos_is_current():
     assert json.loads((ROOT / "dataset_infos.json").read_text()) == dataset_infos()
-
-
-@pytest.mark.skipif(not datasets.__version__.startswith("3."), reason="4.0 dropped scripts")
-@pytest.mark.parametrize("name", ways.NAMES)
-def test_as_a_loading_script(configs, name):
-    source, options = configs[name]
-    script = {"name": name, "split": "train", "trust_remote_code": True, "source": str(source)}
-    for mode in ({}, {"streaming": True}, {"num_proc": 2, "download_mode": "force_redownload"}):
-        loaded = datasets.load_dataset(str(ROOT / "f2llm_tevatron.py"), **script, **mode, **options)
-        assert list(loaded) == reference.rows(source, name, **options)
 
 
 def files_of(folder):

@@ -34,7 +34,7 @@ def test_a_notebook_shows_what_it_claims(tmp_path, name):
     assert notebook.cells[-1].outputs[-1].data["text/plain"] == "True"
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("start_method", ["fork", "forkserver", "spawn"])
 def test_two_ranks_with_two_workers_each_get_equal_shares(start_method):
     outcome = ways.process(
         "--nproc-per-node=2", EXAMPLES / "multi_gpu.py", command=TORCHRUN, start_method=start_method
@@ -46,7 +46,7 @@ def test_two_ranks_with_two_workers_each_get_equal_shares(start_method):
         assert 148 <= distinct == first + second <= 150
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("start_method", ["fork", "forkserver", "spawn"])
 @pytest.mark.parametrize("name", ["full", "owl_kd"])
 def test_loader_workers_see_each_row_once(configs, name, start_method):
     source = configs[name][0]

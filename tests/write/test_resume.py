@@ -23,7 +23,7 @@ from tests import data, reference, ways
 def loads_as(folder):
     try:
         return [ways.stock(folder, "680k", split) for split in ("train", "validation")]
-    except (FileNotFoundError, EmptyDatasetError):
+    except FileNotFoundError, EmptyDatasetError:
         return "unfinished"
 
 

@@ -105,7 +105,7 @@ class JoinedLayout(InlineLayout):
         found = opened.find(ids)
         if (missing := np.flatnonzero(found < 0)).size:
             raise self.error(
-                row_of(missing[0]),
+                row_of(int(missing[0])),
                 f"the {store.role}_id {ids[missing[0]].as_py()!r} is missing from "
                 f"{store.description}. Use tables of one revision, with all of their files",
             )

@@ -12,6 +12,15 @@ import pyarrow as pa
 type PathName = str | os.PathLike[str]
 
 
+def exists(path: Path) -> bool:
+    """For a path that a user gave. `Path.exists` would call it absent if it cannot be reached."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError, ValueError:
+        return False
+    return True
+
+
 def sync(path: Path) -> None:
     """Wait until a file's content, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)

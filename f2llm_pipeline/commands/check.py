@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from f2llm_pipeline.base.cache import Cache
-from f2llm_pipeline.base.disk import PathName
+from f2llm_pipeline.base.disk import PathName, exists
 from f2llm_pipeline.base.errors import F2LLMError, explaining_os_errors
 from f2llm_pipeline.base.reports import Report, Section, counted
 from f2llm_pipeline.commands.check_inputs import row_parts
@@ -52,7 +52,7 @@ def check(
     """
     target = Path(path).expanduser()
     with explaining_os_errors():
-        if not target.exists():
+        if not exists(target):
             raise F2LLMError(f"{path} does not exist. Give a built folder, or files of rows.")
         if (target / WORK).exists() or read_manifests(target):
             return _check_folder(target, progress)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from f2llm_pipeline.base import hub
 from f2llm_pipeline.base.arrays import Array, to_mask
 from f2llm_pipeline.base.cache import digest
+from f2llm_pipeline.base.disk import exists
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.integrity import file_sha256
@@ -58,7 +59,7 @@ class Tokenizer:
 
 def find_tokenizer(given: str, token: Token) -> Tokenizer:
     folder = Path(given).expanduser()
-    if folder.is_dir():
+    if exists(folder) and folder.is_dir():
         files = sorted(f for f in folder.iterdir() if f.is_file() and f.suffix not in _WEIGHTS)
         revision = digest([(file.name, file_sha256(file)) for file in files])
         return Tokenizer(str(folder.absolute()), revision, True, None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from f2llm_pipeline.base.cache import Cache
+from f2llm_pipeline.base.disk import exists
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.formats import SUFFIXES, suffix_of
@@ -82,12 +83,12 @@ def locate(
 ) -> Origin:
     given = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     path = Path(given or "").expanduser()
-    on_hub = given and not (path.exists() or suffix_of(given)) and _HUB_ID.fullmatch(given)
+    on_hub = given and not (exists(path) or suffix_of(given)) and _HUB_ID.fullmatch(given)
     if on_hub:
         repo = on_hub["repo"]
         commit, files = list_hub(repo, revision or on_hub["revision"], token, cache, _of_interest)
         origin = _origin(repo, commit, None, files)
-    elif given is not None and not (is_sample(source) or path.exists()):
+    elif given is not None and not (is_sample(source) or exists(path)):
         raise F2LLMError(f'{given} does not exist. Give a folder, a file, a Hub id or "sample".')
     elif revision:
         raise F2LLMError("revision applies only to a Hub source. Leave it out.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from f2llm_pipeline.base.disk import exists
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token, checked_token
 from f2llm_pipeline.recipe.teacher_options import TeacherOptions
@@ -41,7 +42,7 @@ def find_teacher(given: object, options: TeacherOptions, token: Token) -> Teache
     if not isinstance(given, str | os.PathLike):
         return _loaded(given, options)
     text = str(os.fspath(given))
-    if text and (folder := Path(text).expanduser().absolute()).is_dir():
+    if text and exists(folder := Path(text).expanduser().absolute()) and folder.is_dir():
         kind = _kind(text, lambda name: folder / name if (folder / name).exists() else None)
         return Teacher(folder.resolve().name, kind, options, folder=folder)
     name, _, revision = text.partition("@")

@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import pytest
 
-from f2llm_tevatron import F2LLMError
+from f2llm_tevatron import F2LLMError, check
 from tests import data, ways
 from tests.data import f2llm_row
 
@@ -100,6 +100,19 @@ def test_bad_sources(tmp_path, make, message):
     assert outcome.returncode == 1
     assert re.search(message, outcome.stderr)
     assert out.read_text() == "earlier output"
+
+
+def test_a_path_out_of_reach_is_not_taken_for_absent_or_for_a_hub_id(f2llm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to("data")  # permissions would not stop root
+    for call in (
+        lambda: ways.prepared("data/train"),
+        lambda: ways.built("data/train.jsonl"),
+        lambda: ways.built(f2llm, "lenbalanced", size=9, tokenizer="data/tokenizer"),
+        lambda: check("data/built"),
+    ):
+        with pytest.raises(F2LLMError, match="Too many levels of symbolic links: 'data/"):
+            call()
 
 
 def test_an_error_in_a_worker_keeps_its_type_and_shows_no_traceback(tmp_path):

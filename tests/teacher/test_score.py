@@ -154,11 +154,13 @@ def test_refusals_name_their_remedy(source, encoder, reranker, tmp_path):
     (damaged := shutil.copytree(encoder, tmp_path / "damaged") / "model.safetensors").write_text(
         "x"
     )
+    (loop := tmp_path / "loop").symlink_to("loop")
     out = tmp_path / "out"
     for options, message in (
         ({"teacher": reranker}, "cross-encoder.*run `score`"),
         ({"teacher": "cross-encoder/ms-marco-MiniLM-L6-v2"}, "cross-encoder.*run `score`"),
         ({"teacher": "./no/such/folder"}, "neither a folder nor a Hub model"),
+        ({"teacher": loop / "model"}, "Too many levels of symbolic links"),
         ({"teacher": source.parent}, "holds no model"),
         ({"teacher": damaged.parent}, "does not load"),
         ({"teacher": random.Random()}, "cannot be the teacher"),

@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+import socket
+import ssl
 import threading
 import time
 from collections import Counter
@@ -14,7 +16,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+import trustme
+
 REPO = r"(?P<repo>[^/]+/[^/]+)"
+TLS_HANDSHAKE = b"\x16"
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,15 @@ class Hub(ThreadingHTTPServer):
         self.address_seconds = 3600  # how long a signed address lasts
         self.resolve_limit, self.resolves = (3000, 300), []  # calls, in so many seconds
         self.ignores_ranges = self.xet = self.lists_only_xet = False
+        self.tls = None
+
+    def secure_cdn(self, certified_name="localhost"):
+        """Serve the CDN over TLS. Returns the environment of a client that trusts its issuer."""
+        issuer, self.tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        issuer.issue_cert(certified_name).configure_cert(self.tls)
+        issuer.cert_pem.write_to_path(trusted := self.storage / "issuer.pem")
+        self.cdn_url = f"https://localhost:{self.server_port}"
+        return {"SSL_CERT_FILE": str(trusted)}
 
     def pace(self, count, connection_free_at):
         """Wait until the link has carried these bytes. Returns when the connection is free."""
@@ -148,6 +162,16 @@ class Refusal(Exception):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def setup(self):
+        if self.server.tls and self.request.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+            self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+        super().setup()
+
+    def finish(self):
+        super().finish()
+        if isinstance(self.request, ssl.SSLSocket):  # the server knows only the plain socket
+            self.request.close()
 
     def log_message(self, *_):
         pass
@@ -290,7 +314,10 @@ class Handler(BaseHTTPRequestHandler):
                 count = min(1 << 18, stop - offset)
                 free_at = hub.pace(count, free_at) if hub.link else 0
                 hub.served[path] += count
-                self.connection.sendfile(file, offset, count)
+                if isinstance(self.connection, ssl.SSLSocket):  # whose sendfile goes by 8 KB
+                    self.connection.sendall(os.pread(file.fileno(), count, offset))
+                else:
+                    self.connection.sendfile(file, offset, count)
 
     def xet_token(self, repo, revision):
         """It leads to a storage service that is down."""

@@ -12,6 +12,7 @@ from huggingface_hub import constants, utils
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.hub import Token
 from f2llm_pipeline.base.retrying import PassingError, retrying
+from f2llm_pipeline.storage.cdn import cdn_session
 
 _MOST_REDIRECTS = 5
 _TIMEOUT_SECONDS = 30
@@ -55,10 +56,11 @@ def _is_hub(location: str, url: str) -> bool:
 
 
 def _get(location: str, url: str, token: Token, span: range) -> Any:
-    headers = utils.build_hf_headers(token=token if _is_hub(location, url) else False)
+    on_hub = _is_hub(location, url)
+    headers = utils.build_hf_headers(token=token if on_hub else False)
     headers |= {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
     timeout = max(_TIMEOUT_SECONDS, constants.HF_HUB_DOWNLOAD_TIMEOUT)
-    session = utils.get_session()
+    session = utils.get_session() if on_hub else cdn_session()
     return session.stream("GET", location, headers=headers, follow_redirects=False, timeout=timeout)
 
 

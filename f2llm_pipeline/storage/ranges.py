@@ -17,7 +17,7 @@ from f2llm_pipeline.storage.files import SourceFile
 
 # Large enough to hide a request's delay, small enough to hold one for each of 26 columns.
 PIECE_BYTES = 1 << 20
-_CONNECTIONS = 12
+CONNECTIONS = 12
 # Shared among a process's readers, since `.shuffle()` opens ten.
 _AHEAD_BYTES = 32 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
@@ -35,7 +35,7 @@ def is_crowded() -> bool:
 
 @cache
 def _connections(process: int) -> DaemonPool:
-    return DaemonPool(_CONNECTIONS)
+    return DaemonPool(CONNECTIONS)
 
 
 def in_background[T](call: Callable[[], T]) -> Future[T]:

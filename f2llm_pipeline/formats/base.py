@@ -109,6 +109,10 @@ class Format(ABC):
     ) -> Iterator[Any]:
         """The groups' rows, in batches that have a length. Only the fields `names` are needed."""
 
+    def batches_ahead(self, file: SourceFile, sampled: bool) -> int:
+        """How many batches are read while the caller works on an earlier one."""
+        return 2
+
     def decode(
         self,
         file: SourceFile,

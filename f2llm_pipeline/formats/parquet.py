@@ -28,6 +28,9 @@ _GROWTH = 32
 _BATCH_BYTES = BATCH_BYTES * 3 // 2
 _REMOTE_BATCH_BYTES = _BATCH_BYTES // 2  # to leave room for the ranges that are held
 _CROWDED_BATCH_BYTES = BATCH_BYTES // 16
+# All columns start a new page at about the same row, and one batch bears the cost of them all.
+# Decoding overlaps the rest of the work only if it runs this far ahead.
+_PAGE_ROUND_BYTES = 36 << 20
 _last_footer: dict[SourceFile, pq.FileMetaData] = {}
 
 
@@ -125,6 +128,12 @@ class Parquet(Format):
     ) -> Iterator[pa.RecordBatch]:
         # Decoding outweighs the rest only for a sample. Elsewhere its threads would be in the way.
         return _batches(file, groups, names, threads=sampled and pa.cpu_count() > 1)
+
+    def batches_ahead(self, file: SourceFile, sampled: bool) -> int:
+        # A sample has little other work to overlap, and a crowd has no room.
+        if sampled or is_crowded():
+            return super().batches_ahead(file, sampled)
+        return _PAGE_ROUND_BYTES // (_BATCH_BYTES if file.local_path() else _REMOTE_BATCH_BYTES)
 
 
 FORMAT = Parquet()

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import cycle
 
-# All columns start a new page at about the same row, so one batch in two bears most of the cost.
-_DEPTH = 2
 # One lock a thread, held while it decodes. A fork takes them all, so no child inherits half a read.
 _BUSY = (threading.Lock(), threading.Lock())
 if hasattr(os, "register_at_fork"):
@@ -25,7 +23,7 @@ def _threads(process: int) -> Iterator[tuple[ThreadPoolExecutor, threading.Lock]
     return cycle([(ThreadPoolExecutor(1), lock) for lock in _BUSY])
 
 
-def read_ahead[T](items: Iterator[T]) -> Generator[T]:
+def read_ahead[T](items: Iterator[T], depth: int) -> Generator[T]:
     """Each item is a job of its own, so an abandoned iterator leaves no thread waiting."""
     thread, busy = next(_threads(os.getpid()))
 
@@ -33,7 +31,7 @@ def read_ahead[T](items: Iterator[T]) -> Generator[T]:
         with busy:
             return next(items, None)
 
-    coming = deque(thread.submit(advance) for _ in range(_DEPTH))
+    coming = deque(thread.submit(advance) for _ in range(depth))
     try:
         while (item := coming.popleft().result()) is not None:
             coming.append(thread.submit(advance))

@@ -113,10 +113,11 @@ class Table:
     ) -> Iterator[tuple[Array, pa.RecordBatch]]:
         """Decode the wanted rows of each batch, and stop after the last of them."""
         format, file = self.stored()
+        sampled = wanted is not None
         for run in [groups] if wanted is None else self._runs_holding(groups, wanted):
             start = self.rows_of(run).start
-            batches = format.batches(file, self.index, run, list(types), wanted is not None)
-            with closing(read_ahead(batches)) as coming:
+            batches = format.batches(file, self.index, run, list(types), sampled)
+            with closing(read_ahead(batches, format.batches_ahead(file, sampled))) as coming:
                 for batch in coming:
                     file.refuse_if_changed()
                     progress.report(len(batch))

@@ -54,6 +54,22 @@ def run(command, env):
         return Cost(seconds, peak / 1e6, output.read())
 
 
+def module(name, *arguments):
+    return (sys.executable, "-m", f"benchmarks.{name}", *arguments)
+
+
+def fastest(costs):
+    seconds = min(cost.seconds for cost in costs)
+    return Cost(seconds, max(cost.megabytes for cost in costs), costs[-1].output)
+
+
+def warm(source):
+    """A virtual machine may drop idle files from its page cache, and the next job would pay."""
+    for path in filter(Path.is_file, [source, *source.rglob("*")]):
+        with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere, 1 << 20)
+
+
 @dataclass(frozen=True)
 class Bench:
     folder: Path
@@ -79,9 +95,10 @@ class Bench:
         costs = []
         for _ in range(self.repeats):
             self.clear()
+            for source in (each for each in command if isinstance(each, Path)):
+                warm(source)
             costs.append(run(command, {**os.environ, "HF_DATASETS_CACHE": str(self.out / "cache")}))
-        seconds = min(cost.seconds for cost in costs)
-        return Cost(seconds, max(cost.megabytes for cost in costs), costs[-1].output)
+        return fastest(costs)
 
     def clear(self):
         shutil.rmtree(self.out, ignore_errors=True)
@@ -93,7 +110,7 @@ class Bench:
         return self.time(*CLI, "build", *names.split(), *where, *options)
 
     def module(self, name, *arguments):
-        return self.time(sys.executable, "-m", f"benchmarks.{name}", *arguments)
+        return self.time(*module(name, *arguments))
 
 
 def table(*header):

@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import cycle
 
 # One lock a thread, held while it decodes. A fork takes them all, so no child inherits half a read.
 _BUSY = (threading.Lock(), threading.Lock())
@@ -17,25 +17,35 @@ if hasattr(os, "register_at_fork"):
         )
 
 
+@dataclass
+class _Decoder:
+    busy: threading.Lock
+    thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    readers: int = 0
+
+
 @cache
-def _threads(process: int) -> Iterator[tuple[ThreadPoolExecutor, threading.Lock]]:
+def _decoders(process: int) -> list[_Decoder]:
     """Shared by a process's readers, because each thread keeps a heap. A fork needs its own."""
-    return cycle([(ThreadPoolExecutor(1), lock) for lock in _BUSY])
+    return [_Decoder(lock) for lock in _BUSY]
 
 
 def read_ahead[T](items: Iterator[T], depth: int) -> Generator[T]:
     """Each item is a job of its own, so an abandoned iterator leaves no thread waiting."""
-    thread, busy = next(_threads(os.getpid()))
+    # Readers that follow one another all get the first, and so reuse its heap.
+    decoder = min(_decoders(os.getpid()), key=lambda each: each.readers)
+    decoder.readers += 1
 
     def advance() -> T | None:
-        with busy:
+        with decoder.busy:
             return next(items, None)
 
-    coming = deque(thread.submit(advance) for _ in range(depth))
+    coming = deque(decoder.thread.submit(advance) for _ in range(depth))
     try:
         while (item := coming.popleft().result()) is not None:
-            coming.append(thread.submit(advance))
+            coming.append(decoder.thread.submit(advance))
             yield item
     finally:
+        decoder.readers -= 1
         for job in coming:
             job.cancel()

@@ -3,11 +3,15 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import count
 
+# At first, the caller may want just the first rows, or may be about to open nine more files.
+_FIRST_ITEMS = 4
+_FIRST_DEPTH = 2
 # One lock a thread, held while it decodes. A fork takes them all, so no child inherits half a read.
 _BUSY = (threading.Lock(), threading.Lock())
 if hasattr(os, "register_at_fork"):
@@ -30,7 +34,7 @@ def _decoders(process: int) -> list[_Decoder]:
     return [_Decoder(lock) for lock in _BUSY]
 
 
-def read_ahead[T](items: Iterator[T], depth: int) -> Generator[T]:
+def read_ahead[T](items: Iterator[T], depth: Callable[[], int]) -> Generator[T]:
     """Each item is a job of its own, so an abandoned iterator leaves no thread waiting."""
     # Readers that follow one another all get the first, and so reuse its heap.
     decoder = min(_decoders(os.getpid()), key=lambda each: each.readers)
@@ -40,10 +44,13 @@ def read_ahead[T](items: Iterator[T], depth: int) -> Generator[T]:
         with decoder.busy:
             return next(items, None)
 
-    coming = deque(decoder.thread.submit(advance) for _ in range(depth))
+    coming = deque(decoder.thread.submit(advance) for _ in range(_FIRST_DEPTH))
     try:
-        while (item := coming.popleft().result()) is not None:
-            coming.append(decoder.thread.submit(advance))
+        for taken in count():
+            if (item := coming.popleft().result()) is None:
+                return
+            lacking = (depth() if taken >= _FIRST_ITEMS else _FIRST_DEPTH) - len(coming)
+            coming.extend(decoder.thread.submit(advance) for _ in range(lacking))
             yield item
     finally:
         decoder.readers -= 1

@@ -114,10 +114,11 @@ class Table:
         """Decode the wanted rows of each batch, and stop after the last of them."""
         format, file = self.stored()
         sampled = wanted is not None
+        depth = partial(format.batches_ahead, file, sampled)
         for run in [groups] if wanted is None else self._runs_holding(groups, wanted):
             start = self.rows_of(run).start
             batches = format.batches(file, self.index, run, list(types), sampled)
-            with closing(read_ahead(batches, format.batches_ahead(file, sampled))) as coming:
+            with closing(read_ahead(batches, depth)) as coming:
                 for batch in coming:
                     file.refuse_if_changed()
                     progress.report(len(batch))

@@ -68,13 +68,8 @@ class HubFile(SourceFile):
 
     def _download(self, is_fresh: bool) -> Path:
         """Fetch what is missing, and give the file its place in the Hub cache."""
-        self.unfinished.start()
-        starts: Iterable[int] = range(0, self.size, PIECE_BYTES)
-        if is_fresh:
-            offsets = self.unfinished.missing_blocks() * BLOCK_BYTES
-            starts = np.unique(offsets - offsets % PIECE_BYTES).tolist()
-        for job in [in_background(partial(self._secure, start)) for start in starts]:
-            job.result()
+        while not self._fill(is_fresh):
+            pass
         os.truncate(self.unfinished.path, self.size)
         self.unfinished.path.replace(self._blob_path)
         self.unfinished.remove()
@@ -84,6 +79,17 @@ class HubFile(SourceFile):
         with suppress(OSError):  # it is there already, or this system has no links
             link.symlink_to(os.path.relpath(self._blob_path, link.parent))
         return self._blob_path
+
+    def _fill(self, is_fresh: bool) -> bool:
+        """Returns whether all was kept. Another build of this file stops that when it ends."""
+        self.unfinished.start()
+        starts: Iterable[int] = range(0, self.size, PIECE_BYTES)
+        if is_fresh:
+            offsets = self.unfinished.missing_blocks() * BLOCK_BYTES
+            starts = np.unique(offsets - offsets % PIECE_BYTES).tolist()
+        for job in [in_background(partial(self._secure, start)) for start in starts]:
+            job.result()
+        return self.unfinished.is_growing() and not self.unfinished.missing_bytes()
 
     def _secure(self, start: int) -> None:
         self.fetch(start, min(start + PIECE_BYTES, self.size))

@@ -32,6 +32,8 @@ class PartialFile:
     def start(self) -> None:
         """Let readers add to it, for as long as this process lives."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.exists():  # the digests would vouch for blocks that are gone
+            self._beside("blocks").unlink(missing_ok=True)
         for path in (self.path, self._beside("blocks")):
             path.touch()
         self._beside("owner").write_text(str(os.getpid()))
@@ -51,6 +53,8 @@ class PartialFile:
 
     def missing_blocks(self) -> Array:
         count = -(-self.size // BLOCK_BYTES)
+        if not self.path.exists():
+            return np.arange(count)
         stored = self._read(self._beside("blocks"), 0, count * _DIGEST.itemsize)
         return np.flatnonzero(np.frombuffer(stored, _DIGEST) == 0)
 
@@ -93,14 +97,16 @@ class PartialFile:
 
     def _keep(self, start: int, content: bytes) -> bytes:
         if self.is_growing():
-            place = start // BLOCK_BYTES * _DIGEST.itemsize
-            # Another build may have finished the file and moved it away.
-            with suppress(FileNotFoundError):
-                for path, at, data in (
-                    (self.path, start, content),
-                    (self._beside("blocks"), place, self._digests(content).tobytes()),
-                ):
-                    with path.open("r+b") as file:
-                        file.seek(at)
-                        file.write(data)
+            # Another build may have finished the file and moved it away. The digests are opened
+            # first, so that those of a new download never vouch for a write to the old one.
+            with (
+                suppress(FileNotFoundError),
+                self._beside("blocks").open("r+b") as digests,
+                self.path.open("r+b") as file,
+            ):
+                file.seek(start)
+                file.write(content)
+                file.flush()
+                digests.seek(start // BLOCK_BYTES * _DIGEST.itemsize)
+                digests.write(self._digests(content).tobytes())
         return content

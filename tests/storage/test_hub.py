@@ -8,7 +8,9 @@ import time
 
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
+from f2llm_pipeline.storage.partial_file import PartialFile
 from tests import data, loopback_hub, reference, ways
 from tests.hub_client import CLI, F2LLM, NO_PAUSES, OURS, OWL, one_in_ten
 
@@ -227,21 +229,66 @@ def test_a_download_that_does_not_fit_is_read_by_ranges(client, f2llm):
     assert not list(client.home.glob("hub/datasets--*/blobs/*"))
 
 
-def test_a_damaged_part_of_an_unfinished_download_is_fetched_again(hub, client, tmp_path):
+@pytest.fixture
+def big(hub, tmp_path):
+    """A repo whose one file takes several ranges."""
     rng = random.Random(0)
     rows = [
         data.f2llm_row("q", "p", [rng.randbytes(200).hex() for _ in range(24)]) for _ in range(1000)
     ]
-    hub.serve_folder(
-        "me/big", (folder := data.write(tmp_path / "big" / "paq.parquet", rows).parent)
-    )
+    hub.serve_folder("me/big", folder := data.write(tmp_path / "big" / "paq.parquet", rows).parent)
+    return folder
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@pytest.mark.parametrize("after_requests", [2, 5])
+def test_a_download_that_is_deleted_while_it_is_read_spoils_no_row_and_no_cache(
+    hub, client, big, after_requests, restarted
+):
+    content, requests = (big / "paq.parquet").read_bytes(), itertools.count()
+
+    def delete(method, path):
+        if "/cdn/" in path and next(requests) == after_requests:
+            time.sleep(0.5)  # so that the other ranges are on the disk
+            (file,) = client.home.glob("hub/*/blobs/*.ranges.incomplete")
+            file.unlink()
+            if restarted:  # as by another build
+                PartialFile(file, len(content)).start()
+
+    hub.fault = delete
+    assert client.built("full", source="me/big") == reference.rows(big, "full")
+    assert next(requests) > after_requests
+    client.built("full", source="me/big", seed=1)
+    assert next(client.home.glob("hub/*big/snapshots/*/*")).read_bytes() == content
+
+
+def test_a_download_is_whole_though_another_build_of_the_file_ends_meanwhile(
+    hub, client, big, tmp_path
+):
+    (path := tmp_path / "feather" / "paq.arrow").parent.mkdir()
+    feather.write_feather(pq.read_table(big), path)
+    hub.serve_folder("me/feather", path.parent)
+    stopped = []
+
+    def stop(method, url):
+        for file in client.home.glob("hub/*/blobs/*.ranges.incomplete"):
+            if "/cdn/" in url and not stopped:
+                stopped.append(PartialFile(file, path.stat().st_size).stop())
+
+    hub.fault = stop
+    client.built("full", source="me/feather")
+    assert stopped
+    assert next(client.home.glob("hub/*feather/snapshots/*/*")).read_bytes() == path.read_bytes()
+
+
+def test_a_damaged_part_of_an_unfinished_download_is_fetched_again(client, big):
     for number, pattern in enumerate(["*.ranges.incomplete", "*.blocks.incomplete"]):
         client.built("full", source="me/big", negatives="top", seed=number)
         data.damage(next(client.home.glob(f"hub/*/blobs/{pattern}")), "zeroed tail")
-    assert client.built("full", source="me/big") == reference.rows(folder, "full")
+    assert client.built("full", source="me/big") == reference.rows(big, "full")
     assert (
         next(client.home.glob("hub/*big/snapshots/*/*")).read_bytes()
-        == (folder / "paq.parquet").read_bytes()
+        == (big / "paq.parquet").read_bytes()
     )
 
 

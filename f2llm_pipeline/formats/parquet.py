@@ -86,6 +86,10 @@ def _spans(footer: pq.FileMetaData, group: int, columns: Sequence[int]) -> list[
     return spans
 
 
+def _usual_bytes(file: SourceFile) -> int:
+    return _BATCH_BYTES if file.local_path() or file.is_downloading() else _REMOTE_BATCH_BYTES
+
+
 def _batches(
     file: SourceFile, groups: Sequence[int], names: list[str], threads: bool
 ) -> Iterator[pa.RecordBatch]:
@@ -105,7 +109,7 @@ def _batches(
             binary_type=pa.large_binary(),
             page_checksum_verification=True,
         )
-        rows, usual_bytes = _FIRST_BATCH_ROWS, _REMOTE_BATCH_BYTES if remote else _BATCH_BYTES
+        rows, usual_bytes = _FIRST_BATCH_ROWS, _usual_bytes(file)
         for batch in reader.iter_batches(
             rows, list(groups), paths, use_threads=threads and not remote
         ):
@@ -133,7 +137,7 @@ class Parquet(Format):
         # A sample has little other work to overlap, and a crowd has no room.
         if sampled or is_crowded():
             return super().batches_ahead(file, sampled)
-        return _PAGE_ROUND_BYTES // (_BATCH_BYTES if file.local_path() else _REMOTE_BATCH_BYTES)
+        return _PAGE_ROUND_BYTES // _usual_bytes(file)
 
 
 FORMAT = Parquet()

@@ -16,7 +16,7 @@ import urllib3
 from huggingface_hub.utils import _http, get_session, httpx
 
 from f2llm_pipeline.base.retrying import PassingError
-from f2llm_pipeline.storage.ranges import CONNECTIONS, PIECE_BYTES
+from f2llm_pipeline.storage.ranges import CONNECTIONS, LARGEST_PIECE_BYTES
 
 # A reader's first ranges start together, and each would load the certificates for itself.
 _opening: dict[int, threading.Lock] = defaultdict(threading.Lock)
@@ -71,7 +71,7 @@ class _Body(httpx.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         with _as_passing_errors():
-            yield from self._answer.stream(2 * PIECE_BYTES, decode_content=False)
+            yield from self._answer.stream(LARGEST_PIECE_BYTES, decode_content=False)
 
     def close(self) -> None:
         # A connection whose answer was read to its end is already back in the pool.

@@ -43,6 +43,14 @@ class SourceFile(ABC):
         """A range of a file that has no local path."""
         raise NotImplementedError
 
+    def is_downloading(self) -> bool:
+        """Whether what is fetched is kept on the disk."""
+        return False
+
+    def download(self, start: int, stop: int) -> bytes | memoryview:
+        """Like `fetch`, for a file that is downloading. The range waits on the disk."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class LocalFile(SourceFile):

@@ -111,6 +111,12 @@ class HubFile(SourceFile):
                 start, stop, partial(fetch_range, url, self.token, size=self.size)
             )
 
+    def is_downloading(self) -> bool:
+        return self.unfinished.is_growing()
+
+    def download(self, start: int, stop: int) -> bytes | memoryview:
+        return self.unfinished.mapped(start, self.fetch(start, stop))
+
 
 def list_hub(
     repo: str, revision: str | None, token: Token, cache: Cache, pick: PathPicker

@@ -3,6 +3,7 @@
 So no byte is fetched twice, though planning reads a few columns before conversion reads them all.
 """
 
+import mmap
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -94,6 +95,19 @@ class PartialFile:
             fetched = self._keep(low + gap_start, fetch(low + gap_start, low + gap_stop))
             content = content[:gap_start] + fetched + content[gap_stop:]
         return content[start - low : stop - low]
+
+    def mapped(self, start: int, content: bytes) -> bytes | memoryview:
+        """The same bytes from the disk, if they are there, so that holding them costs no memory."""
+        low = start - start % BLOCK_BYTES
+        with suppress(OSError, ValueError), self.path.open("rb", buffering=0) as file:
+            size = start - low + len(content)
+            kept = mmap.mmap(
+                file.fileno(), size, access=mmap.ACCESS_READ, offset=low, trackfd=False
+            )
+            if content.startswith(view := memoryview(kept)[start - low :]):
+                kept.madvise(mmap.MADV_DONTNEED)
+                return view
+        return content
 
     def _keep(self, start: int, content: bytes) -> bytes:
         if self.is_growing():

@@ -22,6 +22,9 @@ CONNECTIONS = 12
 _AHEAD_BYTES = 32 << 20
 _LEAST_AHEAD_BYTES = 12 << 20
 _CROWD = 3
+# A download's pieces wait on the disk, and take memory only while they arrive.
+LARGEST_PIECE_BYTES = 2 * PIECE_BYTES
+_DOWNLOAD_AHEAD_BYTES = 128 << 20
 # The files that this process is reading through, local Parquet among them.
 open_readers: weakref.WeakSet[object] = weakref.WeakSet()
 
@@ -47,7 +50,7 @@ class _Piece:
     start: int
     stop: int
     unread: int
-    content: Future[bytes] | None = None
+    content: Future[bytes | memoryview] | None = None
     is_ahead: bool = False  # fetched or on its way, and not yet reached
 
 
@@ -89,24 +92,25 @@ class RangeReader(io.RawIOBase):
 
     def __init__(self, file: SourceFile) -> None:
         self._file, self._position, self._ahead = file, 0, 0
+        self._downloads = file.is_downloading()
         self._coming: deque[_Piece] = deque()
         self._by_place: list[_Piece] = []
 
     def expect(self, stages: Iterable[Sequence[Span]]) -> None:
-        self._coming = deque(_pieces(stages, PIECE_BYTES // (4 if is_crowded() else 1)))
+        size = PIECE_BYTES // (4 if is_crowded() else 1)
+        self._coming = deque(_pieces(stages, LARGEST_PIECE_BYTES if self._downloads else size))
         self._by_place = sorted(self._coming, key=lambda piece: piece.start)
         open_readers.add(self)
         self._fetch_ahead()
 
-    def _begin(self, piece: _Piece) -> Future[bytes]:
-        piece.content = piece.content or in_background(
-            partial(self._file.fetch, piece.start, piece.stop)
-        )
+    def _begin(self, piece: _Piece) -> Future[bytes | memoryview]:
+        fetch = self._file.download if self._downloads else self._file.fetch
+        piece.content = piece.content or in_background(partial(fetch, piece.start, piece.stop))
         return piece.content
 
     def _fetch_ahead(self) -> None:
         room = max(_LEAST_AHEAD_BYTES, _AHEAD_BYTES // max(1, len(open_readers)))
-        while self._coming and self._ahead < room:
+        while self._coming and self._ahead < (_DOWNLOAD_AHEAD_BYTES if self._downloads else room):
             if (piece := self._coming.popleft()).content is None and piece.unread > 0:
                 self._begin(piece)
                 piece.is_ahead = True

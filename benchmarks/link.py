@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from benchmarks.measure import CLI, fastest, module, row, run, table, warm
+from benchmarks.measure import CLI, module, row, run, table, warm
 from tests import loopback_hub
 
 TOKENIZER = "models--answerdotai--ModernBERT-base"
@@ -39,7 +39,7 @@ class Link:
         return run(command, self.hub.environment(self.home) | self.trust)
 
     def time_cold(self, *command):
-        return fastest([self.cold().time(*command) for _ in range(self.bench.repeats)])
+        return self.bench.fastest((command, bool(self.trust)), self.cold().time(*command))
 
     def download(self, label, *ignored):
         """Later rows are set against this one."""
@@ -51,7 +51,8 @@ class Link:
         (snapshot,) = self.home.glob("hub/datasets--*/snapshots/*")
         out, size = self.bench.out / "rows.jsonl", self.bench.rows // 9
         for other, label in (("script", "the script"), ("sql", "DuckDB")):
-            both = self.seconds + self.time(*module(other, name, snapshot, out, size)).seconds
+            cost = self.time(*module(other, name, snapshot, out, size))
+            both = self.seconds + self.bench.fastest((other, name), cost).seconds
             row(f"that, then {label}", f"{both:.1f} s", f"{both / self.seconds:.2f}×", "", "")
         floor = module("floor", name, self.folder, out.with_suffix(".parquet"), size, self.repo)
         self.job("the floor", *floor)

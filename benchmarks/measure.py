@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -58,11 +58,6 @@ def module(name, *arguments):
     return (sys.executable, "-m", f"benchmarks.{name}", *arguments)
 
 
-def fastest(costs):
-    seconds = min(cost.seconds for cost in costs)
-    return Cost(seconds, max(cost.megabytes for cost in costs), costs[-1].output)
-
-
 def warm(source):
     """A virtual machine may drop idle files from its page cache, and the next job would pay."""
     for path in filter(Path.is_file, [source, *source.rglob("*")]):
@@ -74,7 +69,7 @@ def warm(source):
 class Bench:
     folder: Path
     rows: int
-    repeats: int
+    runs: dict = field(default_factory=dict)
 
     @property
     def out(self):
@@ -90,15 +85,19 @@ class Bench:
             folder.with_suffix(".partial").rename(folder)
         return folder
 
+    def fastest(self, job, cost):
+        """Of this run of the job and those of earlier rounds, the least time and most memory."""
+        (costs := self.runs.setdefault(job, [])).append(cost)
+        seconds = min(each.seconds for each in costs)
+        return Cost(seconds, max(each.megabytes for each in costs), cost.output)
+
     def time(self, *command):
-        """The fastest of some cold runs: no cache of ours or of `datasets`, only the page cache."""
-        costs = []
-        for _ in range(self.repeats):
-            self.clear()
-            for source in (each for each in command if isinstance(each, Path)):
-                warm(source)
-            costs.append(run(command, {**os.environ, "HF_DATASETS_CACHE": str(self.out / "cache")}))
-        return fastest(costs)
+        """A cold run: no cache of ours or of `datasets`, only the page cache."""
+        self.clear()
+        for source in (each for each in command if isinstance(each, Path)):
+            warm(source)
+        env = {**os.environ, "HF_DATASETS_CACHE": str(self.out / "cache")}
+        return self.fastest(command, run(command, env))
 
     def clear(self):
         shutil.rmtree(self.out, ignore_errors=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub import errors, utils
+from huggingface_hub import constants, errors, utils
 
 from f2llm_pipeline.base.errors import F2LLMError
 from f2llm_pipeline.base.retrying import (
@@ -25,6 +25,11 @@ from f2llm_pipeline.base.retrying import (
 type Token = str | bool | None
 
 _FIRST_STALL_SECONDS = 10
+_LONGEST_TIMEOUT_SECONDS = 2_000_000  # epoll's milliseconds must fit 31 bits
+
+# Users of a mirror set these to years, meaning "never", which overflows when httpcore connects.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
+constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
 
 
 class UnreachableError(F2LLMError):

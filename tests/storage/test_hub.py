@@ -194,6 +194,20 @@ def test_stalls_are_tried_again_and_an_hours_wait_is_refused(hub, client):
     assert "asks us to wait 3,600 s" in client.cli("build", "full", out=client.home / "x").stderr
 
 
+def test_timeouts_of_years_are_no_error(hub, client, f2llm):
+    client.env |= dict.fromkeys(["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"], "1500000000")
+    outcome = client.cli("build", "lenbalanced_680k", out=client.home / "x", tokenizer="no/such")
+    assert "neither a folder nor a Hub model" in outcome.stderr
+    # A file that the Hub serves itself, over a connection that has to be made anew.
+    hub.put(F2LLM, "small.jsonl", b'{"query": "q", "positive": "p", "negative": "n"}\n')
+    drops = ["drop"]
+    hub.fault = lambda method, path: (
+        drops.pop() if drops and method == "GET" and path.endswith("small.jsonl") else None
+    )
+    assert [row["query"] for row in client.built("full", include="small")] == ["q"]
+    assert not drops
+
+
 def test_refused_addresses_are_resolved_again_and_the_hubs_own_reason_is_kept(hub, client, f2llm):
     n = itertools.count()
     hub.fault = lambda method, path: 403 if "/cdn/" in path and next(n) % 3 == 0 else None

@@ -18,6 +18,7 @@ class Task[T]:
     run: Callable[[], T]  # picklable
     size: int  # in the unit of the progress bar
     bytes: int  # roughly what it decodes
+    is_joined: bool = False  # its output has to be copied if it runs out of turn
 
 
 type Results[T] = Iterator[tuple[int, T]]
@@ -54,17 +55,20 @@ class Executor:
 
 
 def start_order[T](tasks: Sequence[Task[T]], workers: int) -> list[int]:
-    """Source order, so that output can be joined while work goes on, but stragglers first.
+    """Source order, so that output can be taken in while work goes on, but stragglers first.
 
     A straggler would still be running when the other workers have finished all that follows it.
-    A short wait for it is cheaper than copying its output at the end, as it decodes on idle cores.
+    Where output is joined, a short wait for it is cheaper than the copy.
     """
     stragglers, others, following = [], [], 0
     even_share = sum(task.bytes for task in tasks) // workers
+    slack = max(1, even_share // (3 if any(task.is_joined for task in tasks) else 16))
     for index, task in reversed(list(enumerate(tasks))):
-        if task.bytes - following // max(1, workers - 1) > even_share // 3:
+        if task.bytes - following // max(1, workers - 1) > slack:
             stragglers.append(index)
         else:
             others.append(index)
             following += task.bytes
-    return sorted(stragglers, key=lambda index: (-tasks[index].bytes, index)) + others[::-1]
+    # Tasks of about one size keep their order, since neighbours share a footer.
+    stragglers.sort(key=lambda index: (-round(tasks[index].bytes / slack), index))
+    return stragglers + others[::-1]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from f2llm_pipeline.executors import Executor, Task
@@ -160,9 +161,10 @@ class Staging:
 
 def write_all(stagings: Sequence[Staging], executor: Executor) -> None:
     """Finish every config, in one pass over the source and then one over what must be sorted."""
+    is_joined = any(WRITERS[staging.area.format].joins_files for staging in stagings)
 
     def run(label: str, tasks: list[Task[None]]) -> None:
-        for _ in executor.each(label, tasks):
+        for _ in executor.each(label, [replace(task, is_joined=is_joined) for task in tasks]):
             for staging in stagings:
                 staging.collect()
 

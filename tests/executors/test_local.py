@@ -1,3 +1,4 @@
+import random
 from contextlib import closing
 from functools import partial
 
@@ -30,8 +31,26 @@ def test_workers_fit_a_containers_memory(tmp_path, monkeypatch, membership, limi
     ("sizes", "order"),
     [([5] * 8, list(range(8))), ([1, 1, 1, 9], [3, 0, 1, 2]), ([1, 8, 1, 20, 1], [3, 1, 0, 2, 4])],
 )
-def test_tasks_start_in_source_order_but_stragglers_first(sizes, order):
-    assert start_order([Task(int, size, size) for size in sizes], 2) == order
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_tasks_start_in_source_order_but_stragglers_first(sizes, order, is_joined):
+    assert start_order([Task(int, size, 1000 * size, is_joined) for size in sizes], 2) == order
+
+
+@pytest.mark.parametrize("workers", [2, 4, 8])
+def test_workers_end_together_on_files_of_uneven_sizes(workers):
+    rng = random.Random(workers)
+    for _ in range(50):
+        sizes = [round(1000 * min(rng.lognormvariate(0, 1.4), 12)) for _ in range(62)]
+        loads = [0] * workers
+        for index in start_order([Task(int, size, size) for size in sizes], workers):
+            loads[loads.index(min(loads))] += sizes[index]
+        assert sum(loads) == sum(sizes)
+        assert max(loads) <= 1.15 * max(sum(sizes) / workers, *sizes)
+
+
+def test_shards_of_about_one_size_keep_their_order():
+    sizes = random.Random(0).choices(range(970, 1030), k=32)
+    assert start_order([Task(int, size, size) for size in sizes], 8) == list(range(32))
 
 
 def test_results_come_back_in_the_order_of_their_tasks():

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from f2llm_pipeline.base.arrays import Array, repeated, to_lists
 from f2llm_pipeline.base.hashing import derive, hash64
@@ -70,8 +71,14 @@ def checksum(table: pa.Table) -> int:
         places = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
         passages = places.astype(np.uint64)
         for field in batch[name].flatten().flatten():
-            is_score = pa.types.is_floating(field.type)
-            passages = derive(passages, field.to_numpy().view("u8") if is_score else hash64(field))
+            passages = derive(passages, _hashes(field))
         running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(passages)])
         sums = derive(sums, np.diff(running[offsets]))
     return int(sums.sum(dtype=np.uint64))
+
+
+def _hashes(field: pa.Array) -> Array:
+    """One for each value, or one for all where all are blank, as most titles are."""
+    if pa.types.is_floating(field.type):
+        return np.asarray(field.to_numpy().view("u8"))
+    return hash64(field if pc.max(pc.binary_length(field)).as_py() else field[:1])

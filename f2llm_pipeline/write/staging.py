@@ -23,7 +23,7 @@ from f2llm_pipeline.write.tasks import (
     sort_bucket,
 )
 from f2llm_pipeline.write.turns import HELD_BYTES, announce_turn
-from f2llm_pipeline.write.writers import WRITERS, StagedFile, small_runs
+from f2llm_pipeline.write.writers import StagedFile, small_runs
 
 # Each holds a row group or so, and under `by_source` one shard may feed hundreds.
 _OUTPUTS_A_PASS = 24
@@ -39,7 +39,7 @@ class Staging:
         self._joined: dict[Stream, JoinedFile] = {}
         area.folder.mkdir(parents=True, exist_ok=True)
         # Small tasks can hold their JSONL until its place in the one file is known.
-        most_bytes = HELD_BYTES * 2 // 3 if WRITERS[area.format].joins_files else None
+        most_bytes = HELD_BYTES * 2 // 3 if area.joins_files else None
         self.conversions = self._take_on(
             ConvertTask(area, split, len(self._tasks), part)
             for split, selections in plan.selections.items()
@@ -101,7 +101,7 @@ class Staging:
         return is_next and self._is_joined(file) and self._joined_file(file).continues_with(file)
 
     def _is_joined(self, file: StagedFile) -> bool:
-        return WRITERS[self.area.format].joins_files and not file.is_spill
+        return self.area.joins_files and not file.is_spill
 
     def _joined_file(self, file: StagedFile) -> JoinedFile:
         if file.stream not in self._joined:
@@ -127,7 +127,7 @@ class Staging:
             self._announce_turn()
 
     def _announce_turn(self) -> None:
-        if WRITERS[self.area.format].joins_files:
+        if self.area.joins_files:
             sizes = {stream: files[0].bytes for stream, files in self.files.items()}
             announce_turn(self.area.folder, len(self._results), sizes)
 
@@ -161,7 +161,7 @@ class Staging:
 
 def write_all(stagings: Sequence[Staging], executor: Executor) -> None:
     """Finish every config, in one pass over the source and then one over what must be sorted."""
-    is_joined = any(WRITERS[staging.area.format].joins_files for staging in stagings)
+    is_joined = any(staging.area.joins_files for staging in stagings)
 
     def run(label: str, tasks: list[Task[None]]) -> None:
         for _ in executor.each(label, [replace(task, is_joined=is_joined) for task in tasks]):

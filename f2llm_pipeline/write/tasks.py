@@ -38,6 +38,10 @@ class StagingArea:
     format: str
     for_dataset_folder: bool
 
+    @property
+    def joins_files(self) -> bool:
+        return WRITERS[self.format].joins_files
+
     def damage_error(self) -> F2LLMError:
         return F2LLMError(
             f"Unfinished work in {self.folder} was damaged during the build. "

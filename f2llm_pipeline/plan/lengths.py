@@ -47,10 +47,7 @@ class Tokenizer:
         slow = np.ones(len(texts), bool)
         if self.fingerprint == [MODERNBERT, MODERNBERT_COMMIT]:
             slow = _may_differ(texts)
-            encoded = texts.filter(~slow).cast(pa.large_binary()).to_pylist()
-            settings = {"pad_id": 0, "max_length": cap, "truncate": True, "parallel": False}
-            lengths = _quick(self).encode_batch_padded(encoded, **settings)[1]
-            counts[~slow] = lengths + _MODERNBERT_SPECIAL_TOKENS
+            counts[~slow] = _quick_counts(self, texts.filter(~slow), cap)
         if slow.any():
             encoded = _reference(self)(texts.filter(slow).to_pylist(), verbose=False)["input_ids"]
             counts[slow] = [len(ids) for ids in encoded]
@@ -90,6 +87,16 @@ def _recent_character() -> str:
     edges = np.flatnonzero(np.diff([False, *settled, False])).reshape(-1, 2).tolist()
     spans = [*edges, (_EMOJI.start, _EMOJI.stop)]
     return "[^" + "".join(rf"\x{{{start:x}}}-\x{{{stop - 1:x}}}" for start, stop in spans) + "]"
+
+
+def _quick_counts(tokenizer: Tokenizer, texts: pa.Array, cap: int) -> Array:
+    import gigatoken
+
+    # Given a plain list, it would import `awkward`, which takes 0.2 s in every worker.
+    encoded = gigatoken.BytesSource(texts.cast(pa.large_binary()).to_pylist())
+    settings = {"pad_id": 0, "max_length": cap, "truncate": True, "parallel": False}
+    lengths: Array = _quick(tokenizer).encode_batch_padded(encoded, **settings)[1]
+    return lengths + _MODERNBERT_SPECIAL_TOKENS
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """The `f2llm-tevatron` command. Heavy imports wait until the arguments are parsed."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -32,4 +33,6 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # the last collection would go through every module, for 0.2 s
+    sys.exit(status)

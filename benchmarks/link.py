@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from benchmarks.measure import CLI, module, row, run, table, warm
+from benchmarks.measure import CLI, floor_command, module, row, run, table, warm
 from tests import loopback_hub
 
 TOKENIZER = "models--answerdotai--ModernBERT-base"
@@ -54,7 +54,7 @@ class Link:
             cost = self.time(*module(other, name, snapshot, out, size))
             both = self.seconds + self.bench.fastest((other, name), cost).seconds
             row(f"that, then {label}", f"{both:.1f} s", f"{both / self.seconds:.2f}×", "", "")
-        floor = module("floor", name, self.folder, out.with_suffix(".parquet"), size, self.repo)
+        floor = floor_command(name, self.folder, out.with_suffix(".parquet"), size, self.repo)
         self.job("the floor", *floor)
 
     def job(self, label, *command):

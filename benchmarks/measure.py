@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import forms, generate
+from f2llm_pipeline.executors.local import WORKER_ENVIRONMENT
 
 CLI = (sys.executable, "-m", "f2llm_pipeline")
 
@@ -56,6 +57,12 @@ def run(command, env):
 
 def module(name, *arguments):
     return (sys.executable, "-m", f"benchmarks.{name}", *arguments)
+
+
+def floor_command(*arguments):
+    """With the allocators set as in our workers, or it would be no floor."""
+    settings = (f"{name}={value}" for name, value in WORKER_ENVIRONMENT.items())
+    return ("env", *settings, *module("floor", *arguments))
 
 
 def warm(source):

@@ -4,7 +4,7 @@ import re
 
 from benchmarks import forms, generate
 from benchmarks.link import first_rows, link
-from benchmarks.measure import CLI, Cost, row, table
+from benchmarks.measure import CLI, Cost, floor_command, row, table
 from benchmarks.teachers import searching, teachers
 
 SAMPLED = ("680k", "lenbalanced_680k", "lenbal6633_680k")
@@ -19,7 +19,7 @@ def _against(ours, other):
 
 
 def _floor(bench, arguments, script):
-    floor = bench.module("floor", *arguments)
+    floor = bench.time(*floor_command(*arguments))
     return f"{floor} ({script.seconds / floor.seconds:.2f}×)"
 
 

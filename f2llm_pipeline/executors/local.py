@@ -20,7 +20,7 @@ from f2llm_pipeline.executors.startup import keep_pandas_out
 MAX_DEFAULT_WORKERS = 8
 # Below this much input, starting workers costs more than they save.
 WORTH_WORKERS_BYTES = 100 << 20
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     # loky would take a memory-mapped table for a leak, and restart the worker.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
     # BLAS goes unused, but its threads would spin at start-up.
@@ -28,6 +28,8 @@ _WORKER_ENVIRONMENT = {
     # glibc would hand each batch's memory back to the kernel, and fault it in again.
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    # So would Arrow's allocator, every second. Five seconds hold about 40 MB more.
+    "MIMALLOC_PURGE_DELAY": "5000",
 }
 _MOST_DECODING_THREADS = 4  # each keeps a heap
 # Rows are short-lived dicts without cycles, which the collector would go through for nothing.
@@ -58,7 +60,7 @@ class LocalWorkers(Executor):
                 self.workers,
                 initializer=_start_worker,
                 initargs=(self._reports, os.getpid(), self._decoding_threads()),
-                env=_WORKER_ENVIRONMENT,
+                env=WORKER_ENVIRONMENT,
             )
         try:
             running = {

@@ -10,12 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from benchmarks import forms, generate
 from f2llm_pipeline.executors.local import WORKER_ENVIRONMENT
 
 CLI = (sys.executable, "-m", "f2llm_pipeline")
+# About what the largest job downloads, writes and holds.
+TOUCHED_BYTES = 7 << 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,16 @@ def _private_bytes(process):
     return 0
 
 
+def _touch_free_memory():
+    """A virtual machine hands free pages to its host, and taking them back can cost 3 s a GB.
+
+    Without this, a job is up to twice as fast when it follows one that has just freed memory.
+    """
+    np.ones(min(TOUCHED_BYTES, psutil.virtual_memory().available // 2), np.uint8)
+
+
 def run(command, env):
+    _touch_free_memory()
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         child = psutil.Popen(
